@@ -1,0 +1,77 @@
+"""Hierarchical Bayesian models for many small groups. Names load on first use, so importing this is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hiermodels import datasets, effect_sizes, examples, plots, priors
+    from hiermodels.batch import Fits, fit_many
+    from hiermodels.builders import beta_binomial, gamma_poisson, linear_growth, normal_normal
+    from hiermodels.errors import (
+        ConvergenceWarning,
+        DataError,
+        ImproperPosteriorError,
+        NoExactSolutionError,
+        PriorWarning,
+    )
+    from hiermodels.model import Model
+    from hiermodels.posterior.base import Posterior
+    from hiermodels.posterior.borrowing import MixturePrior
+    from hiermodels.posterior.comparison import compare
+    from hiermodels.posterior.exact import Exact
+    from hiermodels.posterior.fit import Fit
+    from hiermodels.posterior.storage import load
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "": ("datasets", "effect_sizes", "examples", "plots", "priors"),
+    "batch": ("Fits", "fit_many"),
+    "builders": ("beta_binomial", "gamma_poisson", "linear_growth", "normal_normal"),
+    "errors": ("ConvergenceWarning", "DataError", "ImproperPosteriorError", "NoExactSolutionError", "PriorWarning"),
+    "model": ("Model",),
+    "posterior.base": ("Posterior",),
+    "posterior.borrowing": ("MixturePrior",),
+    "posterior.comparison": ("compare",),
+    "posterior.exact": ("Exact",),
+    "posterior.fit": ("Fit",),
+    "posterior.storage": ("load",),
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = [
+    "ConvergenceWarning",
+    "DataError",
+    "Exact",
+    "Fit",
+    "Fits",
+    "ImproperPosteriorError",
+    "MixturePrior",
+    "Model",
+    "NoExactSolutionError",
+    "Posterior",
+    "PriorWarning",
+    "beta_binomial",
+    "compare",
+    "datasets",
+    "effect_sizes",
+    "examples",
+    "fit_many",
+    "gamma_poisson",
+    "linear_growth",
+    "load",
+    "normal_normal",
+    "plots",
+    "priors",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hiermodels' has no attribute {name!r}")
+    module = import_module(f"hiermodels.{_HOMES[name] or name}")
+    return getattr(module, name) if _HOMES[name] else module
+
+
+def __dir__() -> list[str]:
+    return __all__

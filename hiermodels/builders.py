@@ -1,0 +1,191 @@
+"""The four builders: a table and the names of its columns in, a model out."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from hiermodels.data import dataset, dates, wide as wide_data
+from hiermodels.data.dataset import BINARY, COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, TIME, Dataset, Kind
+from hiermodels.data.table import Table, open_table
+from hiermodels.errors import DataError, did_you_mean
+from hiermodels.families import beta_binomial as beta_binomial_family
+from hiermodels.families import gamma_poisson as gamma_poisson_family
+from hiermodels.model import Model, Priors, freeze_priors
+
+
+class Options(TypedDict, total=False):
+    """What every builder takes besides its columns."""
+
+    priors: Priors
+    pooling: str
+    covariates: Sequence[str] | str | None
+    categorical: Sequence[str] | str | None
+    missing: str
+    sheet: str | None
+    encoding: str | None
+    decimal: str | None
+
+
+COMMON = """
+    ``data`` is a pandas, Polars or Arrow frame, a mapping of arrays, or the path of a CSV, TSV, Excel or Parquet file.
+    Leave it out to give arrays in place of column names. ``group`` may be a list of label columns.
+
+    Options:
+        priors: "textbook", or a mapping such as ``{"tau": hm.priors.HalfNormal(0.5)}`` that replaces some defaults.
+        pooling: "partial" (the hierarchy), "complete" (one common effect) or "none" (each group alone).
+        covariates: columns that describe whole groups and shift the population's centre.
+        categorical: the covariates whose numbers are codes for categories.
+        missing: "raise", or "drop" to leave out rows with missing values and say how many.
+        sheet, encoding, decimal: how to read a file, where that is not clear from the file itself.
+"""
+
+
+def _documented[Builder: Callable[..., Model]](builder: Builder) -> Builder:
+    builder.__doc__ = f"{builder.__doc__ or ''}\n{COMMON}".replace("\n    ", "\n")
+    return builder
+
+
+def as_list(names: Any) -> list[Any]:
+    return [] if names is None else [names] if np.ndim(names) == 0 else list(names)
+
+
+def _covariates(options: Options) -> list[Any]:
+    return list(dict.fromkeys(as_list(options.get("covariates")) + as_list(options.get("categorical"))))
+
+
+def _open(data: Any, group: Any, columns: Mapping[str, Any], options: Options) -> tuple[Table, list[Any], dict[str, Any]]:
+    """The table, its label columns, and the column for each role that was given."""
+    for name in set(options) - set(Options.__annotations__):
+        raise TypeError(f"Unknown option {name!r}.{did_you_mean(name, [*Options.__annotations__, *columns, 'group'])}")
+    named = {role: column for role, column in columns.items() if column is not None}
+    if data is None:
+        if any(isinstance(column, str) for column in named.values()):
+            raise DataError("Column names need a table: give data, or give arrays in place of the names.")
+        data = named | ({} if group is None else {"group": group})
+        named, group = {role: role for role in named}, None if group is None else "group"
+    elif any(np.ndim(column) for column in named.values()):
+        raise DataError("With a table, give the names of its columns. To give arrays, leave the table out.")
+    wanted = [*as_list(group), *named.values(), *_covariates(options)]
+    if len(set(named.values())) < len(named):
+        raise DataError(f"Each role needs its own column, but found {named}.")
+    return open_table(data, wanted, options.get("sheet"), options.get("encoding"), options.get("decimal")), as_list(group), named
+
+
+def _collect(table: Table, group: list[Any], named: Mapping[str, Any], kinds: Mapping[str, Kind], options: Options, **rules: Any) -> Dataset:
+    return dataset.collect(
+        table,
+        group,
+        {role: (column, kinds[role]) for role, column in named.items()},
+        covariates=_covariates(options),
+        categorical=as_list(options.get("categorical")),
+        missing=options.get("missing", "raise"),
+        **rules,
+    )
+
+
+def _model(family: str, rows: Dataset, options: Options, **own: Any) -> Model:
+    return Model(family, rows, tuple(own.items()), freeze_priors(options.get("priors")), options.get("pooling", "partial"))
+
+
+@_documented
+def beta_binomial(
+    data: Any = None, *, successes: Any, trials: Any = None, group: Any = None, period: Any = None, **options: Unpack[Options]
+) -> Model:
+    """Rates from ``successes`` in ``trials``: y ~ Binomial(n, θ), θ ~ Beta(α, β).
+
+    With no ``trials``, each row is one trial, scored 0 or 1. Rows with the same ``group`` are summed; with no ``group``,
+    each row is one. ``period`` names a time for each row, to check for a trend.
+    """
+    table, labels, named = _open(data, group, {"successes": successes, "trials": trials, "period": period}, options)
+    kinds = {"successes": BINARY if trials is None else COUNT, "trials": COUNT, "period": TIME}
+    return _model("beta_binomial", _collect(table, labels, named, kinds, options, rules=beta_binomial_family.rules), options)
+
+
+@_documented
+def gamma_poisson(
+    data: Any = None,
+    *,
+    events: Any,
+    exposure: Any = None,
+    expected: Any = None,
+    group: Any = None,
+    period: Any = None,
+    **options: Unpack[Options],
+) -> Model:
+    """Rates from ``events`` in some ``exposure``: y ~ Poisson(θ t), θ ~ Gamma(α, β).
+
+    With ``expected`` events in place of exposure, θ is the ratio of observed to expected; with neither, each row has
+    exposure 1. Rows with the same ``group`` are summed. ``period`` names a time for each row, to check for a trend.
+    """
+    if exposure is not None and expected is not None:
+        raise DataError("Give exposure or expected, not both.")
+    columns = {"events": events, "exposure": exposure, "expected": expected, "period": period}
+    table, labels, named = _open(data, group, columns, options)
+    kinds = {"events": COUNT, "exposure": NOT_NEGATIVE, "expected": NOT_NEGATIVE, "period": TIME}
+    return _model("gamma_poisson", _collect(table, labels, named, kinds, options, rules=gamma_poisson_family.rules), options)
+
+
+@_documented
+def normal_normal(
+    data: Any = None,
+    *,
+    estimate: Any = None,
+    se: Any = None,
+    variance: Any = None,
+    value: Any = None,
+    sigma: float | None = None,
+    group: Any = None,
+    **options: Unpack[Options],
+) -> Model:
+    """Means from estimates or raw measurements: y ~ Normal(θ, se²), θ ~ Normal(mu, tau²).
+
+    Give an ``estimate`` for each group with its ``se`` or ``variance``; or give raw rows with ``value`` and ``group``,
+    and their sd ``sigma`` if it is known.
+    """
+    columns = {"estimate": estimate, "se": se, "variance": variance, "value": value}
+    given = {role for role, column in (columns | {"sigma": sigma}).items() if column is not None}
+    if given not in ({"estimate", "se"}, {"estimate", "variance"}, {"value"}, {"value", "sigma"}):
+        raise DataError(f"Give estimate with se or variance, or value with or without sigma, not {sorted(given)}.")
+    if value is not None and group is None:
+        raise DataError("Raw rows need group, the column that says which group each row belongs to.")
+    if sigma is not None and not (isinstance(sigma, numbers.Real) and POSITIVE.valid(np.array(float(sigma)))):
+        raise DataError(f"sigma must be {POSITIVE.expected}, the sd of one row, not {sigma!r}.")
+    table, labels, named = _open(data, group, columns, options)
+    rows = _collect(table, labels, named, {"estimate": NUMBER, "se": POSITIVE, "variance": POSITIVE, "value": NUMBER}, options)
+    return _model("normal_normal", rows, options, sigma=None if sigma is None else float(sigma))
+
+
+@_documented
+def linear_growth(
+    data: Any = None,
+    *,
+    value: Any = None,
+    time: Any = None,
+    group: Any,
+    origin: Any = None,
+    correlated: bool = True,
+    wide: bool | Sequence[Any] = False,
+    **options: Unpack[Options],
+) -> Model:
+    """A line for each group: y ~ Normal(a + b (time − origin), σ²), with (a, b) bivariate normal.
+
+    ``origin`` defaults to the mean time, and is part of the prior. Dates count in days. ``correlated=False`` fixes rho
+    at 0. For a column for each time, give ``wide=True`` or list those columns; ``value`` and ``time`` then only name
+    the quantities.
+    """
+    if group is None:
+        raise DataError("Growth needs group, the column that says which subject each row belongs to.")
+    if wide is not False or (value is None and time is None):
+        table, labels, _ = _open(data, group, {}, options)
+        named = {"value": value or "value", "time": time or "time"}
+        table = wide_data.to_long(table, labels + _covariates(options), None if isinstance(wide, bool) else wide, **named)
+    elif value is None or time is None:
+        raise DataError("Give both value and time, or wide=True (--wide) if there is a column for each time.")
+    else:
+        table, labels, named = _open(data, group, {"value": value, "time": time}, options)
+    rows = _collect(table, labels, named, {"value": NUMBER, "time": TIME}, options)
+    times = rows.values["time"]
+    start = times.min() + np.sort(times - times.min()).mean() if origin is None else dates.as_time(origin, "origin", bool(rows.dated))
+    return _model("linear_growth", rows, options, origin=float(start), correlated=bool(correlated))

@@ -1,0 +1,222 @@
+"""Checked rows: what a model keeps of the user's table."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import limits
+from hiermodels.data import dates
+from hiermodels.data.table import SUMMARY_WORDS, Parsed, Table
+from hiermodels.errors import MOST_SHOWN, DataError, check_choice
+
+
+class Kind(NamedTuple):
+    """What a column must hold."""
+
+    expected: str
+    valid: Callable[[np.ndarray], np.ndarray]
+    count: bool = False
+    time: bool = False
+
+
+def _whole(x: np.ndarray) -> np.ndarray:
+    # Counts rebuilt as rate × size can be off in the last bits.
+    return np.abs(x - np.round(x)) <= 1e-15 * np.abs(x)
+
+
+NUMBER = Kind("a finite number (below 1e50 in size)", lambda x: np.abs(x) <= limits.MAGNITUDE)
+TIME = Kind("a finite number or a date", NUMBER.valid, time=True)
+POSITIVE = Kind("a finite number above zero", lambda x: (x >= 1 / limits.MAGNITUDE) & (x <= limits.MAGNITUDE))
+NOT_NEGATIVE = Kind("a finite number, zero or more", lambda x: (x == 0) | POSITIVE.valid(x))
+COUNT = Kind("a whole number from 0 to 1e13", lambda x: (x >= 0) & (x <= limits.COUNT) & _whole(x), count=True)
+BINARY = Kind("0 or 1 (for counts, name the trials column too)", lambda x: (x == 0) | (x == 1), count=True)
+
+
+class Rule(NamedTuple):
+    """A condition between the columns of a row: the role to blame, where it is broken, and what was expected."""
+
+    role: str
+    broken: np.ndarray
+    expected: str
+
+
+type Rules = Callable[[Mapping[str, np.ndarray]], Iterable[Rule]]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows as arrays. ``values`` and ``names`` are keyed by role, such as "successes"; covariates are by group."""
+
+    labels: pd.Index
+    codes: np.ndarray
+    values: dict[str, np.ndarray]
+    names: dict[str, str]
+    group: tuple[str, ...]
+    covariates: dict[str, np.ndarray]
+    dated: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        for array in (self.codes, *self.values.values(), *self.covariates.values()):
+            array.flags.writeable = False
+
+    @property
+    def group_name(self) -> str:
+        return " / ".join(self.group) or "group"
+
+    @cached_property
+    def rows_in_group(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.labels)).astype(float)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Totals by group."""
+        return np.bincount(self.codes, values, len(self.labels))
+
+    def to_frame(self) -> pd.DataFrame:
+        columns = {self.group_name: self.labels[self.codes]}
+        for role, values in self.values.items():
+            columns[self.names[role]] = dates.as_dates(values) if role in self.dated else values
+        return pd.DataFrame(columns | {name: values[self.codes] for name, values in self.covariates.items()})
+
+
+class _Faults:
+    """Gathers every bad cell, so that one error can show them together."""
+
+    def __init__(self, table: Table, describe: Callable[[int], str]) -> None:
+        self.table, self.describe = table, describe
+        self.bad = np.zeros(len(table), bool)
+        self.found: list[tuple[int, str]] = []
+        self.advice: dict[str, None] = {}
+
+    def add(self, column: Any, bad: np.ndarray, expected: str, advice: str = "") -> None:
+        if not bad.any():
+            return
+        self.bad |= bad
+        self.advice[advice] = None
+        for row in np.flatnonzero(bad)[:MOST_SHOWN]:
+            cell = self.table.cell(column, row)
+            self.found.append((row, f"  column {column!r}, {self.describe(row)}: found {cell}, expected {expected}"))
+
+    def raise_any(self) -> None:
+        if not self.found:
+            return
+        count = int(self.bad.sum())
+        rows = set(np.flatnonzero(self.bad)[:MOST_SHOWN])
+        title = f"{count:,} row{'s' * (count > 1)} cannot be used" + (" (the first ten follow)" * (count > MOST_SHOWN))
+        shown = [text for row, text in sorted(self.found) if row in rows]
+        raise DataError("\n".join([title + ":", *shown, *(filter(None, self.advice))]))
+
+
+def collect(
+    table: Table,
+    group: Sequence[Any],
+    roles: Mapping[str, tuple[Any, Kind]],
+    rules: Rules = lambda _: (),
+    covariates: Sequence[Any] = (),
+    categorical: Sequence[Any] = (),
+    missing: str = "raise",
+    numerical: Sequence[Any] = (),
+    summary_rows: bool = True,
+) -> Dataset:
+    """Read and check the columns in ``roles``. With no ``group`` columns, each row is a group.
+
+    A covariate in neither ``categorical`` nor ``numerical`` is judged by its cells.
+    """
+    check_choice("missing", missing, ("raise", "drop"))
+    numeric = [name for name, kind in roles.values() if not kind.time]
+    for name in (*group, *(name for name, _ in roles.values()), *covariates):
+        table.column(name)
+    table, notes = _without_total(table, roles, numeric) if summary_rows else (table, [])
+    coded = [name for name in covariates if name in categorical or not (name in numerical or table.is_numeric(name))]
+    levels = {name: table.labels([name]) for name in coded}
+    wanted = {**roles, **{(name,): (name, NUMBER) for name in covariates if name not in levels}}
+    parsed = {role: _parse(table, name, kind, numeric) for role, (name, kind) in wanted.items()}
+    codes, labels = table.labels(group) if group else _label_by_row(table)
+
+    def describe(row: int) -> str:
+        named = group and codes[row] >= 0
+        return table.place(row) + (f" ({group[0]} {labels[[codes[row]]].tolist()[0]!r})" if named else "")
+
+    faults = _Faults(table, describe)
+    gaps = {name: table.labels([name])[0] < 0 for name in (*group, *levels)}
+    gaps |= {name: parsed[role].missing for role, (name, _) in wanted.items()}
+    keep = ~np.any([np.zeros(len(table), bool), *gaps.values()], axis=0)
+    if missing == "raise":
+        for name, gap in gaps.items():
+            advice = "Fill in the missing values, or drop their rows with missing='drop' (--missing drop)."
+            faults.add(name, gap, "a value", advice)
+    elif not keep.all():
+        notes.append(f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.")
+    with np.errstate(invalid="ignore"):
+        for role, (name, kind) in wanted.items():
+            x = parsed[role].values
+            bad = ~kind.valid(x) & ~parsed[role].missing
+            rates = kind.count and np.any((x[bad] > 0) & ~_whole(x[bad]) & np.isfinite(x[bad]))
+            advice = f"Column {name!r} seems to hold rates. Give the counts themselves." if rates else ""
+            faults.add(name, bad, kind.expected, advice)
+    values = {role: np.round(parsed[role].values) if kind.count else parsed[role].values for role, (_, kind) in roles.items()}
+    for rule in rules(values):
+        faults.add(roles[rule.role][0], rule.broken & ~faults.bad, rule.expected)
+    faults.raise_any()
+    if not keep.any():
+        raise DataError("The data have no rows to fit." + "".join(f" {note}" for note in notes))
+
+    kept_codes, used = pd.factorize(codes[keep])
+    first = np.flatnonzero(keep)[np.unique(kept_codes, return_index=True)[1]] if covariates else used
+    by_group = {}
+    for name in covariates:
+        x = levels[name][0] if name in levels else parsed[name,].values
+        varies = np.flatnonzero(keep)[x[keep] != x[first][kept_codes]]
+        if len(varies):
+            raise DataError(
+                f"Covariate {name!r} varies within a group, first at {describe(varies[0])}. A covariate describes a "
+                "whole group. For a patient-level risk score, give each patient's predicted risk to "
+                "gamma_poisson(expected=)."
+            )
+        by_group[str(name)] = levels[name][1].astype(str).to_numpy(object)[x[first]] if name in levels else x[first]
+    return Dataset(
+        labels=labels[used],
+        codes=kept_codes,
+        values={role: x[keep] for role, x in values.items()},
+        names={role: str(name) for role, (name, _) in roles.items()},
+        group=tuple(map(str, group)),
+        covariates=by_group,
+        dated=tuple(role for role, (name, kind) in roles.items() if kind.time and table.holds_dates(name)),
+        notes=tuple(notes),
+    )
+
+
+def _parse(table: Table, name: Any, kind: Kind, numeric: Sequence[Any]) -> Parsed:
+    return table.times(name, numeric) if kind.time else table.numbers(name, numeric, kind.count)
+
+
+def _label_by_row(table: Table) -> tuple[np.ndarray, pd.Index]:
+    """A frame's own index if it tells the rows apart, or else row numbers: from 1 in a file, from 0 in a frame."""
+    if table.from_file:
+        return table.rows, pd.RangeIndex(1, len(table.frame) + 1)
+    codes, labels = table.index_labels()
+    return (codes, labels) if len(labels) == len(table.frame) else (table.rows, pd.RangeIndex(len(table.frame)))
+
+
+def _without_total(
+    table: Table, roles: Mapping[str, tuple[Any, Kind]], numeric: Sequence[Any]
+) -> tuple[Table, list[str]]:
+    """Leave out a closing row of totals if its sums prove it, and refuse one in a file that only looks like it."""
+    word = table.closing_word()
+    if word is None:
+        return table, []
+    columns = [table.numbers(name, numeric, kind.count).values for name, kind in roles.values() if not kind.time]
+    filled = [x for x in columns if not np.isnan(x[-1])]
+    place = table.place(len(table) - 1)
+    if filled and all(np.isclose(x[-1], np.nansum(x[:-1]), rtol=1e-4, atol=0) for x in filled):
+        return table.take(np.arange(len(table) - 1)), [f"Left out {place} ({word!r}): it is the sum of the others."]
+    if table.from_file and word.strip(" :").lower() in SUMMARY_WORDS:
+        raise DataError(
+            f"The last row, {place}, says {word!r}, so it looks like a summary, but it is not the sum of the others. "
+            "Delete it. If it is a real group, move it up."
+        )
+    return table, []

@@ -1,0 +1,104 @@
+"""The design matrix for group covariates: standardised inside, reported in the user's units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import limits
+from hiermodels.data.labels import as_text
+from hiermodels.errors import DataError, did_you_mean, listing
+
+RESERVED = ("mu", "tau", "alpha", "beta", "sigma", "concentration")
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Column 0 is one. Each other column is a term, less its mean over groups, over its ``scale``.
+
+    ``levels`` has every covariate: None for a number, or the sorted categories with the reference first.
+    """
+
+    levels: dict[str, list[str] | None]
+    terms: list[str]
+    owners: list[str]
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def matrix(self, covariates: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
+        """The design for these values. Covariates that are left out are held at their mean."""
+        matrix = np.zeros((rows, 1 + len(self.terms)))
+        matrix[:, 0] = 1
+        for name, values in covariates.items():
+            own = np.flatnonzero(np.array(self.owners) == name)
+            matrix[:, 1 + own] = (_encode(name, values, self.levels[name]) - self.centre[own]) / self.scale[own]
+        return matrix
+
+    def row(self, covariates: Mapping[str, Any]) -> np.ndarray:
+        """The design for one group, from one value of each covariate given."""
+        values = {}
+        for name, value in covariates.items():
+            if name not in self.levels:
+                known = f"It has {listing(list(self.levels))}." if self.levels else "It has none."
+                raise DataError(f"The model has no covariate {name!r}.{did_you_mean(name, self.levels)} {known}")
+            number = pd.to_numeric(as_text(value), errors="coerce")
+            if self.levels[name] is None and not np.isfinite(number):
+                raise DataError(f"Covariate {name!r} is numeric: expected a finite number, found {value!r}.")
+            values[name] = np.array([as_text(value) if self.levels[name] else number])
+        return self.matrix(values, 1)
+
+    def describe(self) -> list[str]:
+        """How each covariate was read."""
+        return [
+            f"Covariate {name!r} is categorical, with {len(levels)} levels; {levels[0]!r} is the reference."
+            if levels
+            else f"Covariate {name!r} is numeric, with mean {self.centre[self.owners.index(name)]:.4g}."
+            for name, levels in self.levels.items()
+        ]
+
+
+def _encode(name: str, values: np.ndarray, levels: Sequence[str] | None) -> np.ndarray:
+    if levels is None:
+        return np.asarray(values, float)[:, None]
+    import formulaic
+
+    unseen = sorted(map(str, set(values) - set(levels)))
+    if unseen:
+        raise DataError(f"Covariate {name!r} has no category {listing(unseen)}: it has {listing(levels)}.")
+    # A fixed column name keeps the user's text out of the formula, which is evaluated.
+    frame = pd.DataFrame({"x": pd.Categorical(values, categories=levels)})
+    return np.asarray(formulaic.model_matrix("x", frame, output="numpy", context={}), float)[:, 1:]
+
+
+def _sorted_levels(values: np.ndarray) -> list[str]:
+    levels = sorted(set(values))
+    return sorted(levels, key=float) if pd.to_numeric(pd.Series(levels), errors="coerce").notna().all() else levels
+
+
+def build(covariates: Mapping[str, np.ndarray]) -> Design:
+    levels = {name: _sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
+    terms, owners = [], []
+    for name, found in levels.items():
+        if np.all(covariates[name] == covariates[name][0]):
+            raise DataError(f"Covariate {name!r} is constant, so its effect cannot be estimated. Leave it out.")
+        plain = f"{name} (covariate)" if name in RESERVED else name
+        terms += [f"{name}[{level}]" for level in found[1:]] if found else [plain]
+        owners += [name] * (len(terms) - len(owners))
+    if len(terms) > limits.COVARIATE_COLUMNS:
+        raise DataError(
+            f"The covariates need {len(terms):,} columns, past the limit of {limits.COVARIATE_COLUMNS}. "
+            f"Merge categories of {max(levels, key=owners.count)!r}, or leave it out."
+        )
+    if not terms:
+        return Design({}, [], [], np.empty(0), np.empty(0))
+    raw = np.hstack([_encode(name, covariates[name], found) for name, found in levels.items()])
+    centre, spread = raw.mean(axis=0), raw.std(axis=0)
+    standard = (raw - centre) / spread
+    variances, directions = np.linalg.eigh(standard.T @ standard / len(raw))
+    tangled = np.abs(directions[:, variances < 1e-10]).sum(axis=1) > 1e-5
+    if tangled.any():
+        names = list(dict.fromkeys(np.array(owners)[tangled].tolist()))
+        raise DataError(f"The covariates {listing(names)} are collinear: one follows from the rest. Leave one out.")
+    return Design(levels, terms, owners, centre, np.where([levels[name] is None for name in owners], spread, 1.0))

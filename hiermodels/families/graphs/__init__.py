@@ -1,0 +1,1 @@
+"""PyMC graphs. Importing any module here loads PyMC."""

@@ -1,0 +1,78 @@
+"""Tests of a model's assumptions within groups. They condition on each group's own fit, so need no posterior."""
+
+import numpy as np
+from scipy import special
+
+from hiermodels.data.dataset import Dataset
+from hiermodels.families.hierarchy import Check
+
+LEVEL = 0.005
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)
+
+
+def _check(name: str, p_value: float, found: str) -> Check:
+    return Check(name, float(p_value), bool(p_value < LEVEL), found)
+
+
+def count_checks(data: Dataset, events: np.ndarray, size: np.ndarray, binomial: bool) -> list[Check]:
+    """Extra variation between a group's rows (Pearson), and a trend over periods (a stratified score test)."""
+    if len(events) == len(data.labels):
+        return []
+    total, rows = data.sum(size), data.sum(size > 0)
+    rate = _ratio(data.sum(events), total)
+    # The variance of a unit count given its group's total: multinomial, or hypergeometric for successes.
+    unit = rate * (1 - rate) * _ratio(total, total - 1) if binomial else rate
+    residual, variance = events - size * rate[data.codes], size * unit[data.codes]
+    informative = (unit > 0) & (rows > 1)
+    checks, dispersion = [], 1.0
+    # Rows of 0 or 1, such as patients, cannot show extra variation.
+    if informative.any() and events.max() > 1:
+        pearson, freedom = _ratio(residual**2, variance).sum(), (rows - 1)[informative].sum()
+        unevenness = data.sum(_ratio(np.ones(len(size)), size)) - _ratio(rows**2, total)
+        spread = 2 * (rows - 1) * (1 - binomial * _ratio(rows, total)) + _ratio(np.maximum(unevenness, 0), unit)
+        scale = max(spread[informative].sum() / (2 * freedom), 1e-9)
+        dispersion = pearson / freedom
+        found = (
+            f"Rows of the same group vary {dispersion:.1f} times as much as the model allows, so intervals are too "
+            "narrow. Consider making each row its own group."
+        )
+        checks.append(_check("extra variation", special.chdtrc(freedom / scale, pearson / scale), found))
+    if "period" in data.values:
+        period = data.values["period"] - data.values["period"][0]
+        period = period - _ratio(data.sum(size * period), total)[data.codes]
+        score, information = residual @ period, variance @ period**2
+        if information > 0:
+            z = score / np.sqrt(information * max(dispersion, 1))
+            found = (
+                f"Rates {'rise' if z > 0 else 'fall'} over {data.names['period']!r} within groups, but the model takes "
+                "them as constant, so predictions will be off. Consider fitting recent periods only."
+            )
+            checks.append(_check("trend", 2 * special.ndtr(-abs(z)), found))
+    return checks
+
+
+def line_residuals(data: Dataset, time: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's mean and least-squares slope, and each row's residual, for times centred within groups."""
+    mean = data.sum(values) / data.rows_in_group
+    centred = values - mean[data.codes]
+    slope = _ratio(data.sum(time * centred), data.sum(time**2))
+    return mean, slope, centred - slope[data.codes] * time
+
+
+def curvature_check(data: Dataset, time: np.ndarray, freedom: float) -> list[Check]:
+    """The F test for one quadratic term, shared by all groups, beyond each group's own line."""
+    residual = line_residuals(data, time, data.values["value"])[2]
+    bend = line_residuals(data, time, time**2)[2]
+    if freedom < 2 or bend @ bend <= 1e-20 * (time**4).sum() or not residual.any():
+        return []
+    explained = (bend @ residual) ** 2 / (bend @ bend)
+    ratio = explained / max(residual @ residual - explained, 1e-300) * (freedom - 1)
+    found = (
+        f"{data.names['value']!r} curves {'upwards' if bend @ residual > 0 else 'downwards'} over "
+        f"{data.names['time']!r} ({explained / (residual @ residual):.0%} of the residual variance), but the model "
+        "fits straight lines. Do not predict far outside the observed times, or transform a column."
+    )
+    return [_check("curvature", special.fdtrc(1, freedom - 1, ratio), found)]

@@ -1,0 +1,41 @@
+"""Writing files so that a failure or a kill never leaves half of one."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hiermodels.errors import DataError
+
+type PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> Path:
+    """The file that ``path`` leads to, or an error if it could not be written."""
+    target = Path(path).expanduser().resolve()
+    if target.exists() and not target.is_file():
+        raise DataError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+    if not target.parent.is_dir():
+        raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise DataError(f"Cannot write {path}: permission denied. Choose another place.")
+    return target
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of ``path`` once it is written in full."""
+    target = check_writable(path)
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
+    try:
+        temporary.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

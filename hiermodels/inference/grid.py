@@ -1,0 +1,297 @@
+"""The exact posterior, by quadrature on a grid. It uses NumPy and SciPy alone."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hiermodels.errors import NoExactSolutionError
+from hiermodels.families.hierarchy import Hierarchy, Points
+from hiermodels.inference import transport
+from hiermodels.inference.points import Function, Rule, Single, Source
+from hiermodels.maths import lattice, newton
+from hiermodels.progress import Progress
+
+MOST_NODES = {1: 10_000, 2: 200_000, 3: 1_000_000, 4: 2_000_000}
+FARTHEST = 16.0
+LARGEST_COORDINATE = 300.0
+# As tau → 0 an effect's distribution function becomes a step in the centre, so the second axis needs the finer nodes.
+# The rules share no nodes, so that they cannot agree by making the same mistake.
+RULE_STEPS = ((0.9, 0.95), (0.6, 0.53), (0.4, 0.23), (0.27, 0.087), (0.18, 0.031), (0.11, 0.0093), (0.07, 0.0023))
+PROBS = np.array([0.025, 0.5, 0.975])
+
+
+def _mesh(axes: Sequence[np.ndarray]) -> Any:
+    return np.meshgrid(*axes, indexing="ij", sparse=True)
+
+
+class Grid(Source):
+    """``log_mass`` is the log density at each node of the evenly spaced ``axes``, less its peak ``log_peak``."""
+
+    fine_step: float
+
+    def __init__(self, hierarchy: Hierarchy, axes: list[np.ndarray], log_mass: np.ndarray) -> None:
+        super().__init__(hierarchy)
+        self.axes, self.log_peak = axes, log_mass.max()
+        self.log_mass = log_mass - self.log_peak
+        self.steps = self._nudges = np.array([axis[1] - axis[0] for axis in axes])
+        self._line_strides = np.ones(len(axes), int)
+
+    @abstractmethod
+    def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
+        """Unconstrained coordinates, on a last axis, from positions on the grid's own axes."""
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return special.softmax(self.log_mass)
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.log_peak + np.log(np.exp(self.log_mass).sum() * self.steps.prod()))
+
+    def _nodes(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> tuple[np.ndarray, np.ndarray]:
+        kept = np.nonzero(log_mass > log_mass.max() - depth)
+        return self.place([axis[index] for axis, index in zip(axes, kept, strict=True)]), special.softmax(log_mass[kept])
+
+    def _rule(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> Rule:
+        u, weights = self._nodes(axes, log_mass, depth)
+        return Rule(self.points_at(u), weights)
+
+    @cached_property
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The unconstrained coordinates and weights of the nodes that hold any mass."""
+        return self._nodes(self.axes, self.log_mass, 40 if len(self.axes) <= 2 else 20)
+
+    @cached_property
+    def full(self) -> Rule:
+        return Rule(self.points_at(self.nodes[0]), self.nodes[1])
+
+    def _ladder(self) -> list[Callable[[], Rule]]:
+        return [*self._cell_rules(*self.nodes), lambda: self.full]
+
+    def _values(self, function: Function, mesh: Sequence[np.ndarray]) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            u = self.place(mesh)
+            values = function(self.hierarchy.derive(self.hierarchy.constrain(u.reshape(-1, u.shape[-1]))))
+        return values.reshape(u.shape[:-1])
+
+    def quantiles(self, function: Function, probs: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Along the axis on which the function changes most, each line is cut finely and the pieces are summed."""
+        peak = [axis[i] for axis, i in zip(self.axes, np.unravel_index(self.log_mass.argmax(), self.log_mass.shape), strict=True)]
+        nudges = np.diag(self._nudges)
+        probe = self._values(function, list((peak + np.vstack([nudges, -nudges])).T))
+        along = int(np.argmax(np.nan_to_num(np.abs(np.subtract(*probe.reshape(2, -1))))))
+        strides = [stride * (1 if i == along else self._line_strides[i]) for i in range(len(self.axes))]
+        axes = [axis[::step] for axis, step in zip(self.axes, strides, strict=True)]
+        log_mass = self.log_mass[tuple(slice(None, None, step) for step in strides)]
+
+        lines = np.moveaxis(log_mass, along, -1)[None]
+        kept = np.nonzero(lines.max(axis=-1) > (-25 if len(axes) <= 2 else -11))
+        factor = int(np.ceil(stride * self.steps[along] / self.fine_step)) or 1
+        mass, step = np.exp(lattice.upsample(lines[kept], 1, factor)), stride * self.steps[along] / factor
+        mesh = [axis[index, None] for axis, index in zip(axes[:along] + axes[along + 1 :], kept[1:], strict=True)]
+        mesh.insert(along, axes[along][0] + step * (np.arange(mass.shape[1] + 1)[None] - 0.5))
+        edges = self._values(function, mesh)
+        used = (mass > 1e-14) & np.isfinite(edges[:, 1:] + edges[:, :-1])
+        return lattice.segment_quantiles(edges[:, :-1][used], edges[:, 1:][used], mass[used], probs)
+
+    def log_density(self, u: np.ndarray) -> np.ndarray:
+        """Normalised, on the hierarchy's stated coordinates."""
+        return stated_log_density(self.hierarchy, u) - self.log_evidence
+
+    def mode(self) -> np.ndarray:
+        """Unconstrained coordinates of the highest density on the stated ones."""
+        u = self.nodes[0][np.argsort(self.nodes[1])[-2000:]]
+        with np.errstate(all="ignore"):
+            best = newton.maximise(self.log_density, u[np.argmax(self.log_density(u))], 1e-7)[0]
+        # A density that is highest at the end of its range has no turning point.
+        edge = best - 100 * np.eye(len(best))[0]
+        at_edge, inside = self.log_density(np.array([edge, best]))
+        return edge if at_edge > inside - 1e-9 else best
+
+
+def stated_log_density(hierarchy: Hierarchy, u: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        change = hierarchy.to_coordinates(hierarchy.constrain(u))[1] - hierarchy.log_stretch(u)
+        return np.nan_to_num(hierarchy.log_posterior(u) + change, nan=-np.inf, neginf=-np.inf)
+
+
+def _stretch(mesh: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Steps that lengthen outwards, to reach heavy tails."""
+    return [4 * np.sinh(x / 4) for x in mesh]
+
+
+class AdaptiveGrid(Grid):
+    """A grid in coordinates where the posterior is near a standard normal, widened and refined until it is accurate."""
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.hierarchy, dimensions = hierarchy, hierarchy.dimensions
+        few = dimensions <= 2
+        step, reach, self.depth, roughness = (0.5, 12, 32.0, 3e-4) if few else (0.75, 6, 14.0, 0.04)
+        self.tolerance, self.fine_step = (4e-5, 1 / 200 if dimensions > 1 else 1 / 1024) if few else (1e-3, 1 / 8)
+        with Progress("Integrating"), np.errstate(all="ignore"):
+            self.transport = transport.fit(hierarchy.log_posterior, hierarchy.start())
+            axes = [step * np.arange(-reach, reach + 1.0)] * dimensions
+            log_mass = self._evaluate(axes)
+            if not np.isfinite(log_mass.max()):
+                raise ArithmeticError("The posterior density overflows everywhere. Check the scale of the priors.")
+            while True:
+                log_mass = self._widen(axes, log_mass)
+                errors = [_roughness(log_mass - log_mass.max(), axis) for axis in range(dimensions)]
+                if max(errors) < roughness or 2 * log_mass.size > MOST_NODES[dimensions]:
+                    break
+                log_mass = self._refine(axes, log_mass, int(np.argmax(errors)))
+        super().__init__(hierarchy, axes, log_mass)
+        # Sums across lines converge much faster than interpolation along them, so they need fewer nodes.
+        self._nudges, self._line_strides = np.ones(dimensions), np.maximum(0.25 / self.steps, 1).astype(int)
+
+    def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
+        return self.transport(_stretch(mesh))
+
+    def _evaluate(self, axes: Sequence[np.ndarray]) -> np.ndarray:
+        mesh = _mesh(axes)
+        u = self.place(mesh)
+        volume = self.transport.log_jacobian(_stretch(mesh)) + sum(np.log(np.cosh(x / 4)) for x in mesh)
+        density = self.hierarchy.log_posterior(u.reshape(-1, len(axes))).reshape(u.shape[:-1]) + volume
+        return np.where((np.abs(u) < LARGEST_COORDINATE).all(axis=-1) & np.isfinite(density), density, -np.inf)
+
+    def _widen(self, axes: list[np.ndarray], log_mass: np.ndarray) -> np.ndarray:
+        for axis, end in [(axis, end) for axis in range(len(axes)) for end in (0, -1)] * 2:
+            while log_mass.take(end, axis).max() > log_mass.max() - self.depth and abs(axes[axis][end]) < FARTHEST:
+                steps = np.array([1, 2] if end else [-2, -1]) * (axes[axis][1] - axes[axis][0])
+                new = axes[axis][end] + steps
+                slab = self._evaluate([*axes[:axis], new, *axes[axis + 1 :]])
+                log_mass = np.concatenate([log_mass, slab] if end else [slab, log_mass], axis)
+                axes[axis] = np.sort(np.concatenate([axes[axis], new]))
+        return log_mass
+
+    def _refine(self, axes: list[np.ndarray], log_mass: np.ndarray, axis: int) -> np.ndarray:
+        middles, gaps = (axes[axis][1:] + axes[axis][:-1]) / 2, np.arange(1, len(axes[axis]))
+        between = self._evaluate([*axes[:axis], middles, *axes[axis + 1 :]])
+        axes[axis] = np.insert(axes[axis], gaps, middles)
+        return np.insert(log_mass, gaps, between, axis)
+
+    def _ladder(self) -> list[Callable[[], Rule]]:
+        cells = super()._ladder()
+        if len(self.axes) > 2:
+            return cells
+        return cells[:2] + [partial(self._resampled, steps[-len(self.axes) :]) for steps in RULE_STEPS]
+
+    def _resampled(self, steps: Sequence[float]) -> Rule:
+        log_mass, axes = self.log_mass, []
+        for i, (axis, step) in enumerate(zip(self.axes, steps, strict=True)):
+            axes.append(np.arange(axis[0] + 0.3 * step, axis[-1], step))
+            log_mass = lattice.resample(log_mass, i, (axes[i] - axis[0]) / self.steps[i])
+        return self._rule(axes, log_mass, 24)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+        return self.points_at(self.place(list(lattice.draw(self.log_mass, count, rng) * self.steps[:, None] + [[axis[0]] for axis in self.axes])))
+
+    @cached_property
+    def error(self) -> float:
+        """The largest likely error in a hyperparameter's quantile, as a share of its 95% interval's width.
+
+        Dropping every other node changes the quantiles by at least three times their error. To that is added the mass
+        next to the edges, over the probability in a tail.
+        """
+        changes = [0.0]
+        for name in set(self.hierarchy.parameter_names) - {*self.hierarchy.integrated, *self.hierarchy.derived}:
+            fine, coarse = (self.quantiles(partial(self.hierarchy.parameter, name), PROBS, stride) for stride in (1, 2))
+            changes.append(np.abs(fine - coarse).max() / np.ptp(fine) / 3)
+        return float(max(changes) + self.lost_mass / PROBS[0])
+
+    @cached_property
+    def lost_mass(self) -> float:
+        """The mass on nodes beside the grid's edge or the limits of floating point: a guide to what lies beyond."""
+        outside = np.pad(np.isinf(self.log_mass), 1, constant_values=True)
+        beside = np.any([np.roll(outside, shift, axis) for axis in range(outside.ndim) for shift in (1, -1)], axis=0)
+        return float(self.weights[beside[(slice(1, -1),) * outside.ndim]].sum())
+
+
+def _roughness(log_mass: np.ndarray, axis: int) -> float:
+    """The share of mass that is misplaced when every other node along an axis is interpolated."""
+    halved = np.take(log_mass, np.arange(0, log_mass.shape[axis], 2), axis)
+    return float(np.abs(np.exp(lattice.upsample(halved, axis, 2)) - np.exp(log_mass)).sum() / np.exp(log_mass).sum())
+
+
+class StepGrid(Grid):
+    """The textbook's procedure: a density that is constant on each cell of a box in the stated coordinates."""
+
+    tolerance, fine_step = 4e-5, np.inf
+
+    def __init__(self, hierarchy: Hierarchy, bounds: Any, points: Any) -> None:
+        self.hierarchy, names = hierarchy, hierarchy.coordinates
+        box, counts = np.atleast_2d(np.array(bounds, float)), np.atleast_1d(points)
+        if box.shape != (len(names), 2) or not (np.isfinite(box).all() and (box[:, 0] < box[:, 1]).all()):
+            raise ValueError(f"bounds must be a finite (lower, upper) pair for each of {list(names)}, not {bounds!r}.")
+        if counts.dtype.kind != "i" or len(counts) not in (1, len(names)) or counts.min() < 2:
+            raise ValueError(f"points must be a whole number from 2 up, or one for each of {list(names)}.")
+        self.box, counts = box, np.broadcast_to(counts, len(names))
+        if counts.prod(dtype=float) > 5e6:
+            raise ValueError(f"A grid of {counts.prod(dtype=float):,.0f} points is past the limit of 5,000,000.")
+        axes = [low + (high - low) * (np.arange(n) + 0.5) / n for (low, high), n in zip(box, counts, strict=True)]
+        log_mass = stated_log_density(hierarchy, self.place(_mesh(axes)).reshape(-1, len(names))).reshape(counts)
+        if not np.isfinite(log_mass.max()):
+            raise ValueError(f"The posterior has no mass inside {bounds!r}, on the coordinates {list(names)}.")
+        super().__init__(hierarchy, axes, log_mass)
+
+    def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
+        stated = np.stack(np.broadcast_arrays(*mesh), axis=-1)
+        with np.errstate(all="ignore"):
+            u = self.hierarchy.unconstrain(self.hierarchy.from_coordinates(stated.reshape(-1, len(mesh))))
+        # Rounding can put the edge of a cell just outside a parameter's range.
+        return np.where(np.isnan(u) & (np.abs(stated.reshape(u.shape)) < 1e-12), -np.inf, u).reshape(stated.shape)
+
+    def log_mass_in_box(self) -> float:
+        """The log of the true unnormalised mass inside the bounds, however coarse this grid is."""
+        points = {1: 4000, 2: 200}.get(len(self.axes), 24)
+        return self.log_evidence if min(self.log_mass.shape) >= points else StepGrid(self.hierarchy, self.box, points).log_evidence
+
+    def mode(self) -> np.ndarray:
+        return self.nodes[0][np.argmax(self.nodes[1])]
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+        cells = np.unravel_index(rng.choice(self.weights.size, count, p=self.weights.ravel()), self.weights.shape)
+        middles = np.array([axis[cell] for axis, cell in zip(self.axes, cells, strict=True)])
+        u = self.place(list(middles + rng.uniform(-0.5, 0.5, middles.shape) * self.steps[:, None]))
+        return self.points_at(np.where(np.isfinite(u), u, self.place(list(middles))))
+
+
+def solve(hierarchy: Hierarchy) -> Source:
+    """The exact posterior of the hyperparameters."""
+    hierarchy.require_proper()
+    require_grid(hierarchy)
+    return AdaptiveGrid(hierarchy) if hierarchy.dimensions else Single(hierarchy)
+
+
+def require_grid(hierarchy: Hierarchy) -> None:
+    if not hierarchy.has_grid:
+        raise NoExactSolutionError(
+            f"A {hierarchy.title} model with covariates has no exact solution, because its coefficients do not "
+            "integrate out. Use fit() (--method nuts)."
+        )
+
+
+def log_evidence(source: Source) -> float:
+    """The log of the integral of prior times likelihood."""
+    if isinstance(source, Grid):
+        return source.log_evidence
+    return float(source.hierarchy.log_posterior(np.empty((1, 0)))[0])
+
+
+def mass_by_range(hierarchy: Hierarchy, steps: int) -> list[tuple[float, float]]:
+    """The log mass within 2, 4, 8, … of a rough estimate. One lattice serves all, so the masses can only rise."""
+    require_grid(hierarchy)
+    if not 0 < hierarchy.dimensions or steps > 7:
+        raise ValueError("mass_by_range needs a model with sampled hyperparameters, and at most 7 steps.")
+    dimensions, centre, scale = hierarchy.dimensions, hierarchy.start(), 0.5 / np.sqrt(len(hierarchy.data.labels))
+    reach = np.arcsinh(2.0**steps / scale)
+    x = np.linspace(-reach, reach, {1: 4000, 2: 400, 3: 80}.get(dimensions, 30))
+    mesh = np.stack(np.meshgrid(*[x] * dimensions, indexing="ij"), axis=-1).reshape(-1, dimensions)
+    offsets = scale * np.sinh(mesh)
+    log_mass = hierarchy.log_posterior(centre + offsets) + np.log(scale * np.cosh(mesh) * (x[1] - x[0])).sum(axis=1)
+    distance = np.abs(offsets).max(axis=1)
+    return [(width, special.logsumexp(log_mass[distance <= width * (1 + 1e-9)])) for width in 2.0 ** np.arange(1, steps + 1)]

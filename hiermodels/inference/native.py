@@ -1,0 +1,136 @@
+"""A PyMC graph as machine code that nutpie can call, and that can be stored.
+
+``nutpie.compile_pymc_model`` takes seconds in every process, because its callback cannot be cached. This module does
+the same job with storable code. It holds every use of a private name in Numba or nutpie; their versions are pinned.
+"""
+
+import ctypes
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+DENSITY = """
+def density(size, x, gradient, value, addresses):
+    table = carray(addresses, {entries}, np.int64)
+    try:
+        for point in range(np.int64(size) // {dimensions}):
+            z = carray(x, size)[point * {dimensions} : (point + 1) * {dimensions}]
+            log_density, slopes = function(z, {arguments})
+            value[point] = total = log_density.item()
+            for i in range({dimensions}):
+                gradient[i] = slopes[i]
+                total += slopes[i]
+            if size == {dimensions} and not np.isfinite(total):
+                return 3
+    except Exception:
+        return 1
+    return 0
+
+def expand(size, expanded_size, x, expanded, addresses):
+    for i in range(size):
+        expanded[i] = x[i]
+    return 0
+"""
+
+
+def machine() -> str:
+    """What stored code depends on, beyond library versions."""
+    from numba.core.registry import cpu_target
+
+    return repr(cpu_target.target_context.codegen().magic_tuple())
+
+
+def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
+    """Compile the log density and gradient of a graph with one vector of free variables, given its ``pm.Data``."""
+    import numba
+    import pytensor
+    from nutpie.compile_pymc import address_as_void_pointer
+    from pytensor.graph import clone_replace, rewrite_graph
+
+    (z,), data = graph.value_vars, [graph[name].type() for name in names]
+    density = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
+    density = rewrite_graph(density, include=["canonicalize", "stabilize", "local_remove_check_parameter"])
+    # PyTensor's own cache would only add to the time, since the whole result is stored.
+    with pytensor.config.change_flags(numba__cache=False):
+        outputs = [density, pytensor.grad(density, z)]
+        function: Any = pytensor.function([z, *data], outputs, mode="NUMBA", on_unused_input="ignore")
+
+    arguments, entries = [], 0
+    for variable in data:
+        shape = "".join(f"table[{entries + 1 + axis}], " for axis in range(variable.ndim))
+        arguments.append(f"carray(pointer(table[{entries}]), ({shape}), np.float64)")
+        entries += 1 + variable.ndim
+    inner = numba.njit(function.vm.jit_fn.py_func, inline="always")
+    scope = {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer, "function": inner}
+    exec(DENSITY.format(entries=entries, dimensions=z.type.shape[0], arguments=", ".join(arguments)), scope)
+    size, doubles, anything = numba.uint64, numba.types.CPointer(numba.double), numba.types.voidptr
+    callbacks = (
+        numba.cfunc(numba.int64(size, doubles, doubles, doubles, anything))(scope["density"]),
+        numba.cfunc(numba.int64(size, size, doubles, doubles, anything))(scope["expand"]),
+    )
+    return pickle.dumps([(c.native_name, _object_code(c._library)) for c in callbacks])
+
+
+def _object_code(library: Any) -> bytes:
+    if library.has_dynamic_globals:
+        raise RuntimeError("The compiled graph refers to this process's memory, so it cannot be stored.")
+    return library._codegen._tm.emit_object(library._final_module)
+
+
+class Code:
+    """Loaded machine code. It has an engine to itself, since symbols from different processes may share names."""
+
+    def __init__(self, stored: bytes) -> None:
+        import llvmlite.binding as llvm
+        from numba.core.registry import cpu_target
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(cpu_target.target_context)
+        target = llvm.Target.from_default_triple().create_target_machine(jit=True)
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+        parts = pickle.loads(stored)
+        for _, code in parts:
+            self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self.engine.finalize_object()
+        self.density, self.expand = (SimpleNamespace(address=self.engine.get_function_address(name)) for name, _ in parts)
+        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(self.density.address)
+
+
+class Density:
+    """Code with its data."""
+
+    def __init__(self, code: Code, inputs: Mapping[str, np.ndarray], dimensions: int) -> None:
+        self.code, self.dimensions = code, dimensions
+        self.arrays = {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
+        self.table = np.array([n for x in self.arrays.values() for n in (x.ctypes.data, *x.shape)], np.int64)
+        self.address = self.table.ctypes.data
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """The log density at each row."""
+        work = np.concatenate([z.ravel(), np.full(len(z) + self.dimensions, np.nan)])
+        start, values = work.ctypes.data, work[z.size : z.size + len(z)]
+        self.code.call(z.size, start, start + 8 * (z.size + len(z)), start + 8 * z.size, self.address)
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def for_nutpie(self, initial_point: Callable[[int], np.ndarray]) -> Any:
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+        return CompiledPyMCModel(
+            dims={},
+            compiled_logp_func=self.code.density,
+            compiled_expand_func=self.code.expand,
+            initial_point_func=initial_point,
+            shared_data=self.arrays,
+            shared_var_keys={},
+            user_data=self.table,
+            n_expanded=self.dimensions,
+            shape_info=(["z"], None, [(self.dimensions,)]),
+            logp_func=None,
+            expand_func=None,
+            _n_dim=self.dimensions,
+            _shapes={},
+            _coords={},
+        )

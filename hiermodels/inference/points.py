@@ -1,0 +1,162 @@
+"""A posterior over hyperparameters as weighted points, whichever method found them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hiermodels.families.hierarchy import Hierarchy, Points, take
+from hiermodels.maths import arrays
+from hiermodels.maths.compress import outer_sums
+
+type Function = Callable[[Points], np.ndarray]
+
+CELLS = {
+    1: [(1,), (4,), (16,), (64,)],
+    2: [(1, 1), (4, 2), (10, 4), (24, 10)],
+    3: [(1, 1, 1), (2, 2, 2), (5, 5, 3), (10, 10, 6)],
+    4: [(1, 1, 1, 1), (2, 2, 2, 2), (4, 4, 3, 3), (7, 7, 6, 5)],
+}
+
+
+class Rule(NamedTuple):
+    """Weighted cells, each stood for by ``size`` consecutive points."""
+
+    points: Points
+    weights: np.ndarray
+    size: int = 1
+
+    @property
+    def point_weights(self) -> np.ndarray:
+        return np.repeat(self.weights / self.size, self.size)
+
+
+class Source(ABC):
+    """Offers rules from coarse to fine, so that each table can take the cheapest that is accurate enough.
+
+    ``tolerance`` is the change between two rules, as a share of an interval's width, that counts as none.
+    """
+
+    tolerance: float
+
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        self.hierarchy = hierarchy
+        self._built: dict[int, Rule] = {}
+
+    @abstractmethod
+    def _ladder(self) -> list[Callable[[], Rule]]: ...
+
+    @property
+    @abstractmethod
+    def full(self) -> Rule:
+        """A rule of single points, good for any smooth function."""
+
+    @abstractmethod
+    def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
+        """Of a function of the sampled and derived parameters."""
+
+    @abstractmethod
+    def _draw(self, count: int, rng: np.random.Generator) -> Points: ...
+
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        """Equally likely points, with nothing left integrated out."""
+        with np.errstate(all="ignore"):
+            return self.hierarchy.draw_integrated(self._draw(count, rng), rng)
+
+    def rules(self) -> Iterator[tuple[Rule, bool]]:
+        """Each rule, built when first needed, and whether it is the last."""
+        ladder = self._ladder()
+        for rung, build in enumerate(ladder):
+            if rung not in self._built:
+                self._built[rung] = build()
+            yield self._built[rung], rung == len(ladder) - 1
+
+    def affordable(self, points: float) -> Rule:
+        """The finest rule with no more than this many points, and never the very coarsest if there is another."""
+        if len(self.full.weights) <= points:
+            return self.full
+        for rung, (rule, _) in enumerate(self.rules()):
+            if rung > 1 and len(rule.weights) * rule.size > points:
+                break
+            chosen = rule
+        return chosen
+
+    def points_at(self, u: np.ndarray) -> Points:
+        with np.errstate(all="ignore"):
+            return self.hierarchy.points(self.hierarchy.constrain(u))
+
+    def _cell_rules(self, u: np.ndarray, weights: np.ndarray) -> list[Callable[[], Rule]]:
+        shapes = CELLS[2 if self.hierarchy.sampled_coefficients else u.shape[1]]
+        return [partial(self._cells, u, weights, shape) for shape in shapes]
+
+    def _cells(self, u: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]) -> Rule:
+        """Cut the points into boxes, finer in probability towards the tails, and keep each one's mean and covariance."""
+        dimensions, centre = u.shape[1], weights @ u
+        centred = u - centre
+        cell, remainder = np.zeros(len(u), int), centred
+        for axis, bins in enumerate(shape):
+            if bins > 1:
+                x = remainder[:, axis]
+                edges = arrays.weighted_quantiles(x, weights, special.ndtr(1.5 * special.ndtri(np.arange(1, bins) / bins)))
+                cell = cell * bins + np.searchsorted(edges, x)
+                remainder = remainder - np.outer(x, (weights * x) @ remainder / max(weights @ x**2, 1e-300))
+        root = np.sqrt(weights)[:, None]
+        sums = outer_sums(cell, np.hstack([root, root * centred]), cell.max() + 1)
+        sums = sums[sums[:, 0, 0] > 0]
+        mass, mean = sums[:, 0, 0], sums[:, 0, 1:] / sums[:, :1, 0]
+        variances, axes = np.linalg.eigh(sums[:, 1:, 1:] / mass[:, None, None] - mean[:, :, None] * mean[:, None])
+        # A fixed rotation shares each direction's spread among all the points, so that none lies far out.
+        steps = np.arange(dimensions) + 0.5
+        rotation = np.sqrt(2) * np.cos(np.pi * np.outer(steps, steps) / dimensions)
+        offsets = rotation @ (axes * np.sqrt(np.maximum(variances, 0))[:, None]).transpose(0, 2, 1)
+        nodes = centre + mean[:, None] + np.concatenate([offsets, -offsets], axis=1)
+        return Rule(self.points_at(nodes.reshape(-1, dimensions)), mass / mass.sum(), 2 * dimensions)
+
+
+class Draws(Source):
+    """Equally weighted draws of the unconstrained coordinates."""
+
+    def __init__(self, hierarchy: Hierarchy, u: np.ndarray) -> None:
+        super().__init__(hierarchy)
+        self.u, self.weights = u, np.full(len(u), 1 / len(u))
+        # Under half of a tail quantile's Monte Carlo error; the rule that is accepted is several times better again.
+        self.tolerance = 0.3 / np.sqrt(len(u))
+
+    @cached_property
+    def full(self) -> Rule:
+        return Rule(self.points_at(self.u), self.weights)
+
+    def _ladder(self) -> list[Callable[[], Rule]]:
+        return [*self._cell_rules(self.u, self.weights), lambda: self.full]
+
+    def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
+        return np.quantile(function(self.full.points), probs)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+        return take(self.full.points, np.arange(count) * len(self.u) // count)
+
+
+class Single(Source):
+    """One point: hyperparameters that are fixed, or a posterior with nothing left to sample."""
+
+    tolerance = 1e-9
+
+    def __init__(self, hierarchy: Hierarchy, points: Points | None = None) -> None:
+        super().__init__(hierarchy)
+        self.points = self.points_at(np.empty((1, 0))) if points is None else points
+
+    @property
+    def full(self) -> Rule:
+        return Rule(self.points, np.ones(1))
+
+    def _ladder(self) -> list[Callable[[], Rule]]:
+        return [lambda: self.full]
+
+    def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
+        return np.full(len(probs), function(self.points)[0])
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+        return take(self.points, np.zeros(count, int))

@@ -1,0 +1,56 @@
+"""Small helpers for work on many rows."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
+
+import numpy as np
+import pandas as pd
+
+CHUNK_VALUES = 2**17
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def chunks(count: int, cost: int) -> list[slice]:
+    """Slices that cover ``count`` items of ``cost`` values each, small enough to stay in the processor's cache."""
+    size = max(1, CHUNK_VALUES // max(cost, 1))
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def threaded[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """``map`` on all cores, a few items at a time. Overflow is expected far out in the tails, and stays quiet."""
+
+    def quietly(item: Item) -> Result:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    if len(items) <= 1:
+        yield from map(quietly, items)
+        return
+    with ThreadPoolExecutor(cores()) as pool:
+        for batch in batched(items, 8 * cores()):
+            yield from pool.map(quietly, batch)
+
+
+def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct row of the arrays taken together, and each row's code among those."""
+    codes = None
+    for array in arrays:
+        for column in array.reshape(len(array), -1).T:
+            if codes is None:
+                codes = pd.factorize(column)[0]
+            elif (column != column[0]).any():
+                own, values = pd.factorize(column)
+                codes = pd.factorize(codes * len(values) + own)[0]
+    assert codes is not None
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    order = np.argsort(values)
+    mass = np.cumsum(weights[order])
+    return np.interp(probs * mass[-1], mass - weights[order] / 2, values[order])

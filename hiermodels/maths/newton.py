@@ -1,0 +1,64 @@
+"""Newton's method for smooth functions that are cheap to evaluate at many points at once."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+type BatchFunction = Callable[[np.ndarray], np.ndarray]
+
+LONGEST_MOVE = 3.0
+TRIALS = np.array([0, 2, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 1024])
+
+
+@cache
+def _stencil(size: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    axes, pairs = np.eye(size), np.triu_indices(size, 1)
+    offsets = np.vstack([axes, axes[pairs[0]] + axes[pairs[1]]])
+    return np.vstack([np.zeros(size), offsets, -offsets]), pairs
+
+
+def _derivatives(f: BatchFunction, x: np.ndarray, basis: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    size = len(x)
+    offsets, (i, j) = _stencil(size)
+    values = f(x + step * offsets @ basis.T)
+    forward, backward = (values[1:] - values[0]).reshape(2, -1)
+    bend = (forward + backward) / step**2
+    hessian = np.diag(bend[:size])
+    hessian[i, j] = hessian[j, i] = (bend[size:] - bend[i] - bend[j]) / 2
+    return (forward - backward)[:size] / (2 * step), hessian
+
+
+def maximise(f: BatchFunction, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """A local maximum of a log density, and a square root of the inverse curvature there.
+
+    Coordinates should be logarithms or otherwise of order one. Differences are taken along the current estimate of
+    the principal axes, so the result does not depend on how narrow or tilted the peak is. ``tolerance`` is in sds.
+    """
+    basis, step = 0.2 * np.eye(len(x)), min(0.3, np.sqrt(tolerance))
+    for _ in range(100 if len(x) else 0):
+        gradient, hessian = _derivatives(f, x, basis, step)
+        if not np.isfinite(hessian).all():
+            basis = basis / 4
+            continue
+        bends, axes = np.linalg.eigh(-hessian)
+        bends = np.maximum(np.abs(bends), np.maximum(((basis @ axes) ** 2).sum(axis=0) / LONGEST_MOVE**2, 1 / 64))
+        basis, move = basis @ axes / np.sqrt(bends), axes.T @ gradient / np.sqrt(bends)
+        direction = basis @ move
+        trials = x + TRIALS[:, None] * direction / max(1, np.abs(direction).max() / LONGEST_MOVE)
+        best = int(np.argmax(f(trials)))
+        x = trials[best]
+        if bends.min() > 1 / 4 and bends.max() < 4 and (best == 0 or np.abs(move).max() < tolerance):
+            break
+    return x, basis
+
+
+def best_maximum(f: BatchFunction, starts: np.ndarray, zeroable: range) -> np.ndarray:
+    """The highest maximum from several starts. A coordinate in ``zeroable`` is set to zero if that costs nothing."""
+    found = np.array([maximise(f, start, 1e-6)[0] for start in starts])
+    x = found[np.argmax(f(found))]
+    for index in reversed(zeroable):
+        zeroed = np.where(np.arange(len(x)) == index, 0, x)
+        at_zero, here = f(np.array([zeroed, x]))
+        x = zeroed if at_zero > here - 1e-8 else x
+    return x

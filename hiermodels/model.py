@@ -1,0 +1,181 @@
+"""A model: data, family, priors and pooling, as an immutable value."""
+
+import dataclasses
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import priors as prior_kinds
+from hiermodels.data import design
+from hiermodels.data.dataset import Dataset
+from hiermodels.errors import check_choice, check_whole
+from hiermodels.families import FAMILIES
+from hiermodels.families.hierarchy import Equation, Hierarchy
+from hiermodels.inference import grid
+from hiermodels.inference.points import Single
+from hiermodels.posterior import exact
+from hiermodels.posterior.summary import POOLING, printable
+from hiermodels.priors import Prior
+from hiermodels.seeds import Seed
+
+if TYPE_CHECKING:
+    from hiermodels.posterior.fit import Fit
+
+type Priors = Mapping[str, Prior | str] | str | None
+
+
+def freeze_priors(priors: Priors) -> str | tuple[tuple[str, Prior], ...]:
+    if priors is None or isinstance(priors, str):
+        check_choice("priors", priors or "default", ("default", "textbook"))
+        return priors or "default"
+    if not isinstance(priors, Mapping):
+        raise TypeError(f"priors must be 'textbook' or a mapping such as {{'tau': hm.priors.HalfNormal(1)}}, not {priors!r}.")
+    parsed = {name: prior_kinds.parse(prior) if isinstance(prior, str) else prior for name, prior in priors.items()}
+    for name, prior in parsed.items():
+        if not isinstance(prior, Prior):
+            raise TypeError(f"The prior for {name!r} must be one of hm.priors, such as HalfNormal(1), not {prior!r}.")
+    return tuple(parsed.items()) or "default"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What a builder returns. Print it to see its equations."""
+
+    family: str
+    dataset: Dataset
+    options: tuple[tuple[str, Any], ...]
+    given_priors: str | tuple[tuple[str, Prior], ...]
+    pooling: str
+
+    def __post_init__(self) -> None:
+        check_choice("pooling", self.pooling, tuple(POOLING))
+        if self.pooling == "none" and self.dataset.covariates:
+            raise ValueError("Covariates move the population's centre, and pooling='none' has none. Leave them out.")
+        self.hierarchy  # noqa: B018 (so that bad data and priors are refused by the builder)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        given = self.given_priors if isinstance(self.given_priors, str) else dict(self.given_priors)
+        return FAMILIES[self.family](self.dataset, design.build(self.dataset.covariates), dict(self.options), given, self.pooling)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The rows that the model uses, as they were read."""
+        return self.dataset.to_frame()
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """The prior on each hyperparameter that plays a part."""
+        return dict(self.hierarchy.priors)
+
+    @property
+    def notes(self) -> list[str]:
+        """How the data were read."""
+        return [*self.dataset.notes, *self.hierarchy.notes(), *self.hierarchy.design.describe()]
+
+    def replace(self, *, priors: Priors = None, pooling: str | None = None) -> "Model":
+        """The same rows with other priors or pooling. No pooling leaves out any covariates."""
+        given, dataset = self.given_priors if priors is None else freeze_priors(priors), self.dataset
+        if pooling == "none":
+            dataset = dataclasses.replace(dataset, covariates={})
+            given = given if isinstance(given, str) else tuple(pair for pair in given if pair[0] == "sigma") or "default"
+        return Model(self.family, dataset, self.options, given, pooling or self.pooling)
+
+    def fit(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Seed = None,
+        *,
+        tune: int | None = None,
+        target_accept: float | None = None,
+        cores: int | None = None,
+    ) -> "Fit":
+        """Sample the hyperparameters with NUTS on the marginal graph; the group effects follow exactly.
+
+        A run that fails its diagnostics is repeated with stricter settings, unless ``tune`` or ``target_accept`` is
+        given, and one that still fails warns. Chains run in threads, and ``cores`` never changes the draws.
+        """
+        from hiermodels.posterior import fit
+
+        result = fit.sample(self, draws, chains, seed, tune, target_accept, cores)
+        result.warn_if_doubtful(result.diagnostics.ok)
+        return result
+
+    def exact(self, bounds: Any = None, points: Any = None) -> exact.Exact:
+        """The posterior by quadrature, on a grid that finds its own range and resolution. PyMC is not loaded.
+
+        With ``bounds``, a (lower, upper) pair for each of the stated coordinates, and a number of ``points``, it is
+        the textbook's step function on that box.
+        """
+        return exact.solve(self, bounds, points)
+
+    def empirical_bayes(self) -> "exact.EmpiricalBayes":
+        """The groups' posteriors with the hyperparameters fixed at their marginal maximum likelihood."""
+        if self.pooling == "none":
+            raise ValueError("Empirical Bayes estimates a population, and pooling='none' has none.")
+        with np.errstate(all="ignore"):
+            return exact.EmpiricalBayes(self, Single(self.hierarchy, self.hierarchy.maximum_likelihood()))
+
+    def mass_by_range(self, steps: int = 6) -> pd.DataFrame:
+        """The log of the unnormalised posterior mass in ever larger boxes, which keeps growing if it is improper.
+
+        Each box reaches ``half_width`` each way from a rough estimate, in logs (logits, if bounded) of the parameters.
+        """
+        check_whole("steps", steps)
+        return pd.DataFrame(grid.mass_by_range(self.hierarchy, steps), columns=["half_width", "log_mass"]).set_index("half_width")
+
+    def to_pymc(self, marginal: bool = False) -> Any:
+        """The joint ``pm.Model``, or with ``marginal`` the one that ``fit()`` samples (the joint, if that is none)."""
+        self.hierarchy.require_proper()
+        if marginal and self.hierarchy.dimensions:
+            from hiermodels.families.graphs.marginal import build
+            from hiermodels.inference.nuts import Sampler
+
+            return build(self.hierarchy, Sampler(self.hierarchy).density.arrays)
+        from hiermodels.families.graphs import joint
+
+        return joint.build(self.hierarchy)
+
+    def equations(self) -> list[Equation]:
+        return self.hierarchy.equations() + [Equation(name, f"{name} ~ {prior}") for name, prior in self.priors.items()]
+
+    def diagram(self) -> Any:
+        """The model as a ``graphviz.Digraph``, which a notebook draws if the Graphviz program is installed."""
+        import graphviz
+
+        data, *rest = equations = self.equations()
+        nodes, diagram = {line.name: f"node{i}" for i, line in enumerate(rest, 1)}, graphviz.Digraph()
+        with diagram.subgraph(name="cluster") as plate:
+            plate.attr(label=graphviz.escape(f"{self.dataset.group_name} ({len(self.dataset.labels):,})"), labeljust="r", labelloc="b")
+            for i, line in enumerate(equations):
+                text = graphviz.nohtml(graphviz.escape(line.text).replace(", where ", r"\n").replace(" ~ ", r"\n~ "))
+                shape = {"shape": "box", "style": "rounded,filled" if line is data else "rounded"}
+                (diagram if line.role == "population" else plate).node(f"node{i}", text, **shape)
+                diagram.edges((nodes[parent], f"node{i}") for parent in line.parents)
+        return diagram
+
+    def __repr__(self) -> str:
+        title = f"{self.hierarchy.title} model of {len(self.dataset.labels):,} groups, {POOLING[self.pooling]}"
+        lines = [title, *(f"    {line.text}" for line in self.equations()), *self.notes, self.hierarchy.impropriety]
+        return printable("\n".join(filter(None, lines)))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.family, self.options, self.pooling, frozenset(self.hierarchy.all_priors.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._identity() == other._identity() and self.data.equals(other.data)
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.family, self.dataset, self.options, self.given_priors, self.pooling)

@@ -1,0 +1,1 @@
+"""What a posterior can answer: tables, predictions, ranks, comparisons and storage."""

@@ -1,0 +1,185 @@
+"""Posteriors that need no sampler: the grid, and hyperparameters held fixed."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import limits, seeds
+from hiermodels.errors import check_whole
+from hiermodels.inference import grid
+from hiermodels.inference.points import Single
+from hiermodels.posterior.base import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from hiermodels.model import Model
+
+TOO_MUCH_CUT_OFF = 1e-3
+
+
+class Direct(Posterior):
+    """A posterior that can be drawn from directly."""
+
+    def sample(self, draws: int = 4000, seed: seeds.Seed = None, *, chains: int = 1) -> "xr.DataTree":
+        """Independent draws for ArviZ: the hyperparameters first, then each effect from its conditional."""
+        from hiermodels.posterior.idata import Simulation
+
+        check_whole("draws", draws)
+        check_whole("chains", chains)
+        limits.check_draws(draws * chains)
+        seed = seeds.as_integer(seed)
+        points = self.source.draw(draws * chains, seeds.stream(seed, "hyperparameters"))
+        return Simulation(self.hierarchy, points, (chains, draws), seed).tree({}, {"method": self.method})
+
+
+class Conditional(Direct):
+    """The groups' posteriors with the hyperparameters fixed, so with no allowance for uncertainty in them."""
+
+    is_fixed = True
+    method = "Hyperparameters fixed"
+
+    def is_integrated(self, name: str) -> bool:
+        return self.hierarchy.still_integrated(name, self.source.full.points)
+
+    def verdict(self) -> tuple[bool, str]:
+        return True, "The hyperparameters are taken as known, so intervals are narrower than in a full fit."
+
+
+class EmpiricalBayes(Conditional):
+    """The result of ``model.empirical_bayes()``."""
+
+    method = "Empirical Bayes"
+
+    def verdict(self) -> tuple[bool, str]:
+        points, spreads = self.source.full.points, self.hierarchy.spreads if self.model.pooling == "partial" else ()
+        zero = " and ".join(name for name in spreads if points[name][0] == 0)
+        boundary = f" The likelihood is highest at {zero} = 0, so the intervals allow no difference there between groups."
+        return True, super().verdict()[1] + boundary * bool(zero)
+
+
+class Exact(Direct):
+    """The result of ``model.exact()``."""
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        if not isinstance(self.source, grid.Grid):
+            return "Exact, in closed form"
+        kind = "A step function" if isinstance(self.source, grid.StepGrid) else "Exact"
+        return f"{kind}, on a grid of {' × '.join(map(str, self.source.log_mass.shape))} points"
+
+    @property
+    def _grid(self) -> grid.Grid:
+        if not isinstance(self.source, grid.Grid):
+            raise ValueError("This posterior has a closed form, so it has no grid. See population() and groups().")
+        return self.source
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        """The names of the coordinates of ``mode``, ``density`` and ``bounds=``."""
+        return self.hierarchy.coordinates
+
+    @cached_property
+    def _adaptive(self) -> "Exact":
+        return Exact(self.model, grid.solve(self.hierarchy)) if isinstance(self.source, grid.StepGrid) else self
+
+    @cached_property
+    def error(self) -> float:
+        """The estimated error of the hyperparameters' quantiles, as a share of their 95% intervals' width."""
+        if isinstance(self.source, grid.StepGrid):
+            own, true = (p.population().drop(list(self.hierarchy.derived), errors="ignore") for p in (self, self._adaptive))
+            return float((own - true).iloc[:, :3].abs().div(true["upper"] - true["lower"], axis=0).max(axis=None))
+        return self.source.error if isinstance(self.source, grid.AdaptiveGrid) else 0.0
+
+    @cached_property
+    def mass_outside(self) -> float:
+        """The share of the posterior that the grid cuts off."""
+        if not isinstance(self.source, grid.StepGrid):
+            return self.source.lost_mass if isinstance(self.source, grid.AdaptiveGrid) else 0.0
+        return max(0.0, -float(np.expm1(self.source.log_mass_in_box() - grid.log_evidence(self._adaptive.source))))
+
+    @property
+    def mode(self) -> pd.Series:
+        """Where the density on the stated ``coordinates`` is highest."""
+        stated = self.hierarchy.to_coordinates(self.hierarchy.constrain(self._grid.mode()[None]))[0][0]
+        return pd.Series(np.where(np.abs(stated) < 1e-40 * self.hierarchy.typical(self.hierarchy.spreads[0]), 0, stated), index=self.coordinates, name="mode")
+
+    def density(self) -> pd.DataFrame:
+        """Each node's stated coordinates, the normalised ``density`` on them, and the node's ``weight``."""
+        u, weights = self._grid.nodes
+        with np.errstate(all="ignore"):
+            stated = self.hierarchy.to_coordinates(self.hierarchy.constrain(u))[0]
+        return pd.DataFrame(stated, columns=self.coordinates).assign(density=np.exp(self._grid.log_density(u)), weight=weights)
+
+    def expectation(self, function: Callable[[Mapping[str, np.ndarray]], Any]) -> float:
+        """The posterior mean of a function, which gets a mapping from each hyperparameter's name to an array.
+
+        The function must have a mean: on an unbounded one the grid gives a large number, not infinity.
+        """
+        hierarchy, rule = self.hierarchy, self.source.affordable(20_000)
+        used = _Recorder({name: hierarchy.parameter(name, rule.points) for name in hierarchy.parameter_names})
+        with np.errstate(all="ignore"):
+            function(used)
+        uncertain = [name for name in hierarchy.integrated if name in used.read]
+        if not uncertain:
+            values = {name: hierarchy.parameter(name, self.source.full.points) for name in hierarchy.parameter_names}
+            return float(self.source.full.weights @ np.broadcast_to(function(values), len(self.source.full.weights)))
+        points, weights = hierarchy.spread_integrated(rule.points, uncertain, 4_000_000 // len(rule.point_weights))
+        values = {name: hierarchy.parameter(name, points) for name in hierarchy.parameter_names}
+        return float(np.outer(rule.point_weights, weights).ravel() @ function(values))
+
+    def conditional(self, values: Mapping[str, float] | None = None, **named: float) -> Conditional:
+        """The posterior given these hyperparameters, such as ``conditional(alpha=2.3, beta=14)`` or ``(tau=5)``."""
+        self.require_population("Conditioning on hyperparameters")
+        given = {**(values or {}), **named}
+        self.hierarchy.check_values(given)
+        with np.errstate(all="ignore"):
+            return Conditional(self.model, Single(self.hierarchy, self.hierarchy.fixed(given)))
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """The log probability of the data under the model. It needs proper priors."""
+        improper = [name for name, prior in self.model.priors.items() if not prior.proper]
+        if improper or self.model.pooling == "none":
+            raise ValueError(f"The marginal likelihood needs pooling and proper priors, and these are not: {improper}.")
+        return grid.log_evidence(self._adaptive.source)
+
+    def verdict(self) -> tuple[bool, str]:
+        if isinstance(self.source, grid.StepGrid):
+            return self.mass_outside < TOO_MUCH_CUT_OFF, f"The grid cuts off {self.mass_outside:.2%} of the posterior."
+        if not isinstance(self.source, grid.Grid):
+            return True, "The posterior has a closed form."
+        trusted = self.error < 50 * self.source.tolerance
+        advice = "" if trusted else " That is more than usual: a prior with lighter tails would bring it down."
+        return trusted, f"The grid's estimated error is {self.error:.1g} of an interval's width.{advice}"
+
+
+class _Recorder(dict[str, np.ndarray]):
+    """Notes which names a function reads."""
+
+    def __init__(self, values: Mapping[str, np.ndarray]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+
+def solve(model: "Model", bounds: Any, points: Any) -> Exact:
+    hierarchy = model.hierarchy
+    if bounds is None:
+        if points is not None:
+            raise ValueError("points= goes with bounds=. With neither, the grid finds its own range and resolution.")
+        exact = Exact(model, grid.solve(hierarchy))
+    else:
+        hierarchy.require_proper()
+        grid.require_grid(hierarchy)
+        default = 200 if hierarchy.dimensions <= 2 else 24
+        exact = Exact(model, grid.StepGrid(hierarchy, bounds, default if points is None else points))
+    doubtful = exact.mass_outside > (1e-5 if bounds is None else TOO_MUCH_CUT_OFF)
+    exact.warn_if_doubtful(trusted=not doubtful or exact.verdict()[0])
+    return exact

@@ -1,0 +1,102 @@
+"""How each group compares with what the others predict."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hiermodels.errors import check_probability
+from hiermodels.families.hierarchy import Score, take
+from hiermodels.maths import arrays
+from hiermodels.progress import Progress
+
+if TYPE_CHECKING:
+    from hiermodels.posterior.base import Posterior
+
+# Below this effective share of the points, reweighting is not trusted and the model is solved again without the group.
+LEAST_OVERLAP = 0.6
+EVALUATIONS = 400_000
+
+
+class LeftOut(NamedTuple):
+    """By group; NaN where the other groups alone give an improper posterior."""
+
+    log_predictive: np.ndarray
+    lower_tail: np.ndarray
+    upper_tail: np.ndarray
+    centre: np.ndarray
+    log_likelihood: np.ndarray
+
+
+def _average(score: Score, weights: np.ndarray, log_predictive: np.ndarray) -> np.ndarray:
+    means = [(weights * np.where(weights > 0, x, 0)).sum(axis=0) for x in (score.lower_tail, score.upper_tail, score.centre)]
+    return np.array([log_predictive, *means])
+
+
+def left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
+    self.require_population("Leaving a group out")
+    if self.is_fixed:
+        raise ValueError("Leaving a group out needs a posterior for the hyperparameters: use fit() or exact().")
+    return self.cached(("left out", *(() if functional is None else functional)), lambda: _left_out(self, functional))
+
+
+def _left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
+    hierarchy, (stats, codes) = self.hierarchy, self.hierarchy.distinct
+    count = len(stats["design"])
+    rule = self.source.affordable(EVALUATIONS / count)
+    weights = rule.point_weights[:, None]
+
+    def reweight(rows: slice) -> np.ndarray:
+        score = hierarchy.score(rule.points, take(stats, rows), functional, included=True)
+        log_weights = np.log(weights) - score.log_predictive
+        log_total = special.logsumexp(log_weights, axis=0)
+        shares = np.exp(log_weights - log_total)
+        overlap = 1 / (shares**2 / weights).sum(axis=0)
+        return np.vstack([_average(score, shares, -log_total), rule.point_weights @ score.log_likelihood, overlap])
+
+    with Progress("Leaving each group out") as progress, np.errstate(all="ignore"):
+        values = np.hstack(list(arrays.threaded(reweight, arrays.chunks(count, 4 * len(weights)))))
+        # With few groups, one may be all that bounds a tail, which no weights would show.
+        doubtful = np.flatnonzero(~(values[-1] > LEAST_OVERLAP) | hierarchy.indispensable(stats))
+        for done, row in enumerate(doubtful):
+            progress.update(done / len(doubtful))
+            others = hierarchy.without(int(np.argmax(codes == row)))
+            values[:4, row] = np.nan
+            if len(codes) > 1 and others.impropriety is None:
+                refit = self.solve(others).full
+                score = others.score(refit.points, take(stats, [row]), functional, included=False)
+                log_predictive = special.logsumexp(score.log_predictive, b=refit.weights[:, None], axis=0)
+                values[:4, row] = _average(score, refit.weights[:, None], log_predictive)[:, 0]
+    return LeftOut(*values[:5, codes])
+
+
+def outliers(self: "Posterior", parameter: str | None = None, *, fdr: float = 0.05, time: Any = None) -> pd.DataFrame:
+    """How surprising each group's data are, given all the other groups.
+
+    ``p_value`` is twice the smaller tail probability, counting the observed value, so it is valid for counts.
+    ``q_value`` allows for the number of groups (Benjamini–Hochberg), and ``outlier`` is ``q_value <= fdr``.
+    ``centre_shift`` is how far the group moves the population's centre, on the link scale, and ``influence`` is the
+    Kullback–Leibler divergence that it causes in the hyperparameters. For growth the default tests the whole line.
+    """
+    check_probability("fdr", fdr)
+    hierarchy = self.hierarchy
+    functional = hierarchy.functional(parameter, time)
+    whole_line = parameter is None and time is None and len(hierarchy.effects) > 1
+    result = left_out(self, None if whole_line else functional)
+    p_value = np.minimum(result.upper_tail if whole_line else 2 * np.minimum(result.lower_tail, result.upper_tail), 1)
+    tested = np.flatnonzero(np.isfinite(p_value))
+    order, q_value = tested[np.argsort(-p_value[tested])], np.full(len(p_value), np.nan)
+    q_value[order] = np.minimum.accumulate(p_value[order] * len(order) / np.arange(len(order), 0, -1))
+    rule = self.source.full
+    centre = rule.weights @ hierarchy.mean_centre(rule.points, functional)
+    sides = {} if whole_line else {"lower_tail": result.lower_tail, "upper_tail": np.minimum(result.upper_tail, 1)}
+    columns = {"observed": hierarchy.observed(functional)[0], **sides, "p_value": p_value, "q_value": q_value}
+    columns |= {"outlier": q_value <= fdr, "centre_shift": centre - result.centre}
+    return pd.DataFrame(columns | {"influence": np.maximum(result.log_likelihood - result.log_predictive, 0)}, index=self.labels)
+
+
+def loo(self: "Posterior") -> pd.Series:
+    """The log probability of each group's data given the other groups. Its sum is the leave-one-group-out score."""
+    functional = None if len(self.hierarchy.effects) > 1 else self.hierarchy.functional(None)
+    return pd.Series(left_out(self, functional).log_predictive, index=self.labels, name="elpd", copy=True)

@@ -1,0 +1,181 @@
+"""Future observations, for groups that were seen and groups that were not."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import limits
+from hiermodels.data import labels
+from hiermodels.data.dataset import Dataset, collect
+from hiermodels.data.table import Table, open_table
+from hiermodels.errors import DataError, check_whole, listing
+from hiermodels.families.hierarchy import Hierarchy, Points, Stats, take
+from hiermodels.maths import arrays
+from hiermodels.posterior import ladder, tables
+from hiermodels.posterior import scale as scales
+from hiermodels.posterior.scale import Scale
+from hiermodels.seeds import Seed, as_integer
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from hiermodels.posterior.base import Posterior
+
+
+class Request(NamedTuple):
+    """New rows: as the user gave them, the statistics of each of their groups, and each row's "future" value."""
+
+    data: Dataset
+    frame: pd.DataFrame
+    groups: Stats
+    future: np.ndarray
+
+    @property
+    def rows(self) -> Stats:
+        return take(self.groups, self.data.codes) | {"future": self.future}
+
+
+def open_new_data(hierarchy: Hierarchy, new_data: Any, **reading: Any) -> Table:
+    names = [hierarchy.data.names[role] for role in hierarchy.future_roles]
+    table = open_table(new_data, names or hierarchy.data.group, **reading)
+    return table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, hierarchy.data.group)
+
+
+def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
+    hierarchy, fitted = self.hierarchy, self.hierarchy.data
+    table = open_new_data(hierarchy, new_data)
+    group = list(fitted.group or ["group"])
+    group = group if any(map(table.has, group)) else []
+    roles = {
+        role: (fitted.names[role], kind)
+        for role, kind in hierarchy.future_roles.items()
+        if kind.time or not effect or table.has(fitted.names[role])
+    }
+    data = collect(table, group, roles, summary_rows=False)
+    if set(data.dated) != set(fitted.dated) & set(roles):
+        raise DataError(f"Column {fitted.names['time']!r} must hold {'dates' if 'time' in fitted.dated else 'numbers'}, as in the fit.")
+    position = labels.locate(fitted.labels, data.labels) if group else np.full(len(data.labels), -1)
+    new = position < 0
+    if new.any():
+        self.require_population(f"Predicting for a new group ({listing(data.labels[new].tolist())})")
+    groups = take(hierarchy.stats, position)
+    for name, values in hierarchy.unseen(_new_designs(hierarchy, table, group, data, position)).items():
+        groups[name][new] = values
+    frame = data.to_frame().iloc[:, 0 if group else 1 :].assign(seen=~new[data.codes])
+    if not table.from_file:
+        frame.index = table.frame.index[table.rows]
+    future = hierarchy.future(data.values, len(table)) if len(roles) == len(hierarchy.future_roles) else np.ones(len(table))
+    return Request(data, frame, groups, future)
+
+
+def _new_designs(hierarchy: Hierarchy, table: Table, group: list[str], data: Dataset, position: np.ndarray) -> np.ndarray:
+    """The design of each unseen group. A seen group keeps its covariates, and may not be given others."""
+    design, new = hierarchy.design, (position < 0)[data.codes]
+    numeric = [name for name, levels in design.levels.items() if levels is None]
+    options: dict[str, Any] = {"categorical": set(design.levels) - set(numeric), "numerical": numeric, "summary_rows": False}
+    for name in filter(table.has, design.levels):
+        stated = ~new & (table.labels([name])[0] >= 0)
+        if stated.any():
+            seen = collect(table.take(np.flatnonzero(stated)), group, {}, covariates=[name], **options)
+            given, own = seen.covariates[name], hierarchy.data.covariates[name][labels.locate(hierarchy.data.labels, seen.labels)]
+            differs = ~np.isclose(given, own, rtol=1e-6, atol=0) if name in numeric else given != own
+            if differs.any():
+                raise DataError(
+                    f"{listing(seen.labels[differs].tolist())} had another value of {name!r} in the fit. Leave the "
+                    "column out for seen groups, or use a new label for a new group with this value."
+                )
+    if not (new.any() and design.levels):
+        return design.matrix({}, int((position < 0).sum()))
+    unseen = collect(table.take(np.flatnonzero(new)), group, {}, covariates=list(design.levels), **options)
+    return design.matrix(unseen.covariates, len(unseen.labels))
+
+
+def observation_summary(self: "Posterior", rows: Stats, probs: np.ndarray) -> np.ndarray:
+    exists = self.hierarchy.observation_moments(rows) | self.is_fixed
+    return ladder.summarise(self.source, lambda points, part: self.hierarchy.observation(points, take(rows, part)), probs, exists)
+
+
+def predict(
+    self: "Posterior", new_data: Any, prob: float = 0.95, *, effect: bool = False, scale: Scale = None
+) -> pd.DataFrame:
+    """A row of median, interval, mean and sd for each row of ``new_data``, and for counts ``p_zero``, P(no events).
+
+    ``new_data`` has the fit's columns for the group and for the trials, exposure, standard error or time. A label that
+    was not in the fit, or a row with no label column, is a new group (``seen`` is False) and needs its covariates.
+    ``effect=True`` gives the underlying rate, mean or curve in place of a noisy observation.
+    """
+    hierarchy, probs = self.hierarchy, ladder.interval(prob)
+    scales.check(scale, hierarchy)
+    request = _request(self, new_data, effect)
+    rows = request.rows
+    first, codes = arrays.distinct_rows(rows.values())
+    rows, extra = take(rows, first), {}
+    if effect:
+        summary = tables.effect_summary(self, rows, hierarchy.future_functional(rows), probs)
+    else:
+        summary = observation_summary(self, rows, probs)
+
+        def build(points: Points, part: np.ndarray) -> Any:
+            return hierarchy.observation(points, take(rows, part))
+
+        if hierarchy.counts:
+            none = lambda count, part: np.exp(count.log_probability(np.zeros(len(part))))  # noqa: E731
+            extra, scale = {"p_zero": ladder.probability(self.source, len(first), build, none)[codes]}, None
+    frame = request.frame.rename(columns={name: f"{name} (data)" for name in ladder.FIVE})
+    return frame.assign(**ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
+
+
+def _joint_draws(self: "Posterior", request: Request, draws: int, effect: bool, seed: Seed) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows and their draws, a block at a time. Rows of one group share its effect."""
+    hierarchy, codes = self.hierarchy, request.data.codes
+    key = [] if seed is None else [as_integer(seed)]
+    points = self.source.draw(draws, self.rng("predict", *key))
+    order = np.argsort(codes, kind="stable")
+    starts = np.searchsorted(codes[order], np.arange(len(request.data.labels) + 1))
+    for block in arrays.chunks(len(request.data.labels), draws):
+        rng, members = self.rng("predict", *key, 1 + block.start), order[starts[block.start] : starts[block.stop]]
+        with np.errstate(all="ignore"):
+            effects = hierarchy.draw_effects(points, take(request.groups, block), rng)
+        for part in arrays.chunks(len(members), draws):
+            rows = members[part]
+            future = request.future[rows]
+            values = (effects[:, codes[rows] - block.start] * hierarchy.future_functional({"future": future})).sum(axis=-1)
+            yield rows, values if effect else hierarchy.observe(points, values, future, rng)
+
+
+def predict_draws(
+    self: "Posterior", new_data: Any, draws: int = 4000, *, effect: bool = False, seed: Seed = None
+) -> "xr.DataArray":
+    """Joint draws for the rows of ``new_data``, with dimensions (draw, row). See ``predict``."""
+    import xarray as xr
+
+    check_whole("draws", draws)
+    request = _request(self, new_data, effect)
+    limits.check_draws(draws, len(request.future))
+    values = np.empty((draws, len(request.future)))
+    for rows, block in _joint_draws(self, request, draws, effect, seed):
+        values[:, rows] = block
+    return xr.DataArray(values, dims=("draw", "row"), coords={"row": request.frame.index.to_numpy()})
+
+
+def predict_total(
+    self: "Posterior", new_data: Any, prob: float = 0.95, *, draws: int | None = None, seed: Seed = None
+) -> pd.Series:
+    """The sum of future observations over all rows of ``new_data``, from joint draws.
+
+    Beside the usual five come one-sided limits: the total is ``at_most`` one and ``at_least`` the other, each with
+    probability ``prob``. The default is 40,000 draws, falling to 1,000 for very many rows.
+    """
+    probs, request = ladder.interval(prob), _request(self, new_data, effect=False)
+    draws = int(np.clip(40_000_000 // len(request.future), 1000, 40_000)) if draws is None else draws
+    check_whole("draws", draws, 2)
+    limits.check_draws(draws)
+    total = np.zeros(draws)
+    for _, block in _joint_draws(self, request, draws, False, seed):
+        total += block.sum(axis=1)
+    exists = self.hierarchy.observation_moments(request.rows).all(axis=1) | self.is_fixed
+    at_least, at_most, *summary = ladder.of_draws(total, np.array([1 - prob, prob, *probs]), exists, "inverted_cdf")
+    zero = {"p_zero": np.mean(total == 0)} if self.hierarchy.counts else {}
+    return pd.Series(ladder.five(np.array(summary)) | {"at_least": at_least, "at_most": at_most} | zero, name="total")

@@ -1,0 +1,132 @@
+"""A posterior in a few lines, as text and as HTML."""
+
+import html
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from hiermodels.posterior import sensitivity
+from hiermodels.posterior.scale import Scale
+
+if TYPE_CHECKING:
+    from hiermodels.posterior.base import Posterior
+
+POOLING = {"partial": "partial pooling", "complete": "complete pooling", "none": "no pooling"}
+
+
+def printable(text: Any) -> str:
+    """Text with control characters spelled out, so that a label cannot command a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def number(value: float, spread: float = np.inf) -> str:
+    """Four significant figures, or as many more as it takes to show differences of ``spread``."""
+    if np.isnan(value):
+        return "-"
+    extra = np.log10(abs(value) / spread) if 0 < spread < abs(value) < np.inf else 0
+    digits = int(np.clip(np.ceil(extra) + 2, 4, 15))
+    return f"{value:,.0f}" if 10.0**digits <= abs(value) + 0.5 < 1e13 else f"{value:.{digits}g}"
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as text, each row with enough digits for its own interval."""
+    width = (table["upper"] - table["lower"]).to_numpy() if "upper" in table else np.full(len(table), np.inf)
+    columns = {}
+    for name, column in table.items():
+        if column.dtype.kind != "f":
+            columns[printable(name)] = [printable(value) for value in column]
+        else:
+            spreads = width if name in ("median", "lower", "upper", "mean", "observed") else np.full(len(table), np.inf)
+            columns[printable(name)] = list(map(number, column, spreads))
+    index = table.index.map(lambda key: tuple(map(printable, key)) if isinstance(key, tuple) else printable(key))
+    return pd.DataFrame(columns, index=index.set_names([printable(name or "") for name in table.index.names]))
+
+
+def as_text(table: pd.DataFrame) -> str:
+    text = formatted(table)
+    corner = " ".join(map(str, text.index.names)).strip()
+    return text.rename_axis(index=[None] * text.index.nlevels, columns=corner or None).to_string()
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What printing a posterior shows. ``cautions`` are the things that a reader must not miss."""
+
+    title: str
+    notes: list[str]
+    tables: dict[str, pd.DataFrame]
+    footnotes: list[str]
+    cautions: list[str]
+
+    def __repr__(self) -> str:
+        def wrapped(lines: list[str], prefix: str = "") -> str:
+            return "\n".join(textwrap.fill(prefix + printable(line), 110, subsequent_indent="  ") for line in lines)
+
+        tables = [f"{printable(name)}\n{as_text(table)}" for name, table in self.tables.items()]
+        parts = [wrapped([self.title, *self.notes]), *tables, wrapped(self.footnotes), wrapped(self.cautions, "Warning: ")]
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        def lines(texts: list[str], prefix: str = "") -> str:
+            return f"<p>{'<br>'.join(prefix + html.escape(text) for text in texts)}</p>" if texts else ""
+
+        tables = "".join(f"<p><b>{html.escape(name)}</b></p>{formatted(table).to_html()}" for name, table in self.tables.items())
+        # The classes stop a notebook from typesetting a label such as $x$.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>{lines(self.notes)}'
+            f"{lines(self.cautions, '<b>Warning:</b> ')}{tables}{lines(self.footnotes)}</div>"
+        )
+
+
+def _moment_notes(tables: list[pd.DataFrame], scale: Scale) -> list[str]:
+    if scale == "exp":
+        return ["Effects are exponentiated, and spreads stay on the log scale. Means and sds do not carry over."]
+    rows = pd.concat([table[["mean", "sd"]] for table in tables]).isna()
+    notes = []
+    for missing, what in ((rows["mean"], "mean or sd"), (rows["sd"] & ~rows["mean"], "sd")):
+        if missing.any():
+            names = ", ".join(rows.index[missing])
+            notes.append(f"No {what} exists for {names}: the posterior's tail is too heavy. Use the median and interval.")
+    return notes
+
+
+def summary(self: "Posterior", prob: float = 0.95, *, scale: Scale = None, rows: int | None = 12) -> Summary:
+    """What printing shows, with a choice of interval and scale. Past ``rows`` groups, only the extremes are listed."""
+    model, hierarchy = self.model, self.hierarchy
+    title = f"{hierarchy.title} model of {len(self.labels):,} groups, {POOLING[model.pooling]}. {self.method}."
+    stated = "; ".join(f"{name} ~ {prior}" for name, prior in model.priors.items())
+    notes = [*model.notes, *([f"Priors: {stated}."] if stated and not self.is_fixed else [])]
+    notes.append(f"Intervals are {100 * prob:g}%, equal-tailed." + (f" Effects are shown × {scale:,g}." if scale and scale != "exp" else ""))
+
+    overall = [self.population(prob, scale=scale)]
+    if model.pooling == "partial":
+        overall.append(self.new_group(prob, scale=scale).rename("new group's {}".format))
+    tables = {"Population": pd.concat(overall)} if len(overall[0]) else {}
+    unbounded = []
+    for effect in hierarchy.effects:
+        table, heading = self.groups(effect, prob, scale=scale), f"Groups: {effect}, {hierarchy.effect_label(effect)}"
+        unbounded.append(table[["mean", "sd"]].sum(skipna=False).to_frame(f"some groups' {effect}").T)
+        if rows is not None and len(table) > rows:
+            order = np.argsort(-table["median"].to_numpy(), kind="stable")
+            half = min(5, rows // 2)
+            table, heading = table.iloc[[*order[:half], *order[len(order) - half :]]], f"{heading} (the {half} highest and {half} lowest)"
+        tables[heading] = table
+
+    footnotes = _moment_notes(overall + unbounded, scale)
+    cautions = sensitivity.prior_cautions(self) + [check.message for check in hierarchy.checks() if check.failed]
+    if sensitivity.has_few_groups(self):
+        result = self.sensitivity(prob, scale=scale)
+        tables["Prior sensitivity"] = result.table
+        footnotes.append(result.statement)
+    trusted, verdict = self.verdict()
+    return Summary(title, notes, tables, footnotes + [verdict] * trusted, [verdict] * (not trusted) + cautions)
+
+
+def checks(self: "Posterior") -> pd.DataFrame:
+    """Tests within groups, where the data allow them: extra variation and trend for counts, curvature for growth."""
+    found = [check._replace(message=check.message * check.failed) for check in self.hierarchy.checks()]
+    return pd.DataFrame(found, columns=["check", "p_value", "failed", "message"]).set_index("check")

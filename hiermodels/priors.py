@@ -1,0 +1,332 @@
+"""Priors on hyperparameters, as small immutable values. Arguments are named as in PyMC.
+
+Each prior states its ``support`` and its ``decay``, a pair of powers: the mass within ε of the lower end shrinks as
+ε^decay[0], and the mass beyond x (or within 1/x of a finite upper end) as x^-decay[1]. Infinity means faster than any
+power; zero or less means infinite mass. Families derive propriety and moments from these.
+"""
+
+import ast
+import math
+import numbers
+from dataclasses import astuple, dataclass, fields
+from math import inf, lgamma, log, pi
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hiermodels.errors import did_you_mean
+
+__all__ = [
+    "LKJ",
+    "Beta",
+    "Exponential",
+    "Flat",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "InverseGamma",
+    "LogFlat",
+    "LogNormal",
+    "Normal",
+    "PowerLaw",
+    "Prior",
+    "Uniform",
+    "parse",
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Prior:
+    """The base of all priors."""
+
+    proper: ClassVar[bool] = True
+    _signed: ClassVar[tuple[str, ...]] = ("mu", "lower", "upper", "exponent")
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, signed = getattr(self, field.name), field.name in self._signed
+            if not (isinstance(value, numbers.Real) and math.isfinite(value) and (signed or float(value) > 0)):
+                kind = "finite" if signed else "positive, finite"
+                raise ValueError(f"{type(self).__name__}: {field.name} must be a {kind} number, not {value!r}.")
+            object.__setattr__(self, field.name, float(value))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(repr(value).removesuffix('.0') for value in astuple(self))})"
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, inf
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return inf, inf
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        """The log density inside the support. ``above`` is the exact distance to a finite upper end."""
+        raise NotImplementedError
+
+    def to_scipy(self) -> Any:
+        """The same distribution as a frozen ``scipy.stats`` object."""
+        from scipy import stats
+
+        if not self.proper:
+            raise ValueError(f"{self} is improper, so it has no quantiles and cannot be sampled.")
+        return self._frozen(stats)
+
+    def _frozen(self, stats: Any) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, repr=False)
+class Flat(Prior):
+    """Constant density over the parameter's whole range."""
+
+    proper = False
+    support = (-inf, inf)
+    decay = (1.0, -1.0)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return np.zeros_like(x)
+
+
+@dataclass(frozen=True, repr=False)
+class LogFlat(Prior):
+    """Flat on the logarithm: p(x) ∝ 1/x."""
+
+    proper = False
+    decay = (0.0, 0.0)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return -np.log(x)
+
+
+@dataclass(frozen=True, repr=False)
+class PowerLaw(Prior):
+    """p(x) ∝ x^exponent on the positive numbers."""
+
+    exponent: float
+    proper = False
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return self.exponent + 1, -(self.exponent + 1)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return self.exponent * np.log(x)
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(Prior):
+    """Normal with mean ``mu`` and standard deviation ``sigma``."""
+
+    mu: float
+    sigma: float
+    support = (-inf, inf)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return -0.5 * ((x - self.mu) / self.sigma) ** 2 - log(self.sigma) - 0.5 * log(2 * pi)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.norm(self.mu, self.sigma)
+
+
+@dataclass(frozen=True, repr=False)
+class HalfNormal(Prior):
+    """The absolute value of a Normal(0, ``sigma``)."""
+
+    sigma: float
+    decay = (1.0, inf)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return -0.5 * (x / self.sigma) ** 2 - log(self.sigma) + 0.5 * log(2 / pi)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.halfnorm(scale=self.sigma)
+
+
+@dataclass(frozen=True, repr=False)
+class HalfCauchy(Prior):
+    """The absolute value of a Cauchy with scale ``beta``."""
+
+    beta: float
+    decay = (1.0, 1.0)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return log(2 / (pi * self.beta)) - np.log1p((x / self.beta) ** 2)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.halfcauchy(scale=self.beta)
+
+
+@dataclass(frozen=True, repr=False)
+class HalfStudentT(Prior):
+    """The absolute value of a Student-t with ``nu`` degrees of freedom and scale ``sigma``."""
+
+    nu: float
+    sigma: float
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, self.nu
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        constant = lgamma((self.nu + 1) / 2) - lgamma(self.nu / 2) + log(2 / self.sigma) - 0.5 * log(self.nu * pi)
+        return constant - (self.nu + 1) / 2 * np.log1p((x / self.sigma) ** 2 / self.nu)
+
+    def _frozen(self, stats: Any) -> Any:
+        return _half_t(stats)(self.nu, scale=self.sigma)
+
+
+def _half_t(stats: Any) -> Any:
+    class HalfT(stats.rv_continuous):
+        def _pdf(self, x: np.ndarray, nu: float) -> np.ndarray:
+            return 2 * stats.t.pdf(x, nu)
+
+        def _ppf(self, p: np.ndarray, nu: float) -> np.ndarray:
+            return stats.t.ppf((1 + p) / 2, nu)
+
+    return HalfT(a=0)
+
+
+@dataclass(frozen=True, repr=False)
+class Exponential(Prior):
+    """Exponential with rate ``lam``, so with mean 1/``lam``."""
+
+    lam: float
+    decay = (1.0, inf)
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return log(self.lam) - self.lam * x
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.expon(scale=1 / self.lam)
+
+
+@dataclass(frozen=True, repr=False)
+class Gamma(Prior):
+    """Gamma with shape ``alpha`` and rate ``beta``."""
+
+    alpha: float
+    beta: float
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return self.alpha, inf
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return self.alpha * log(self.beta) - lgamma(self.alpha) + (self.alpha - 1) * np.log(x) - self.beta * x
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.gamma(self.alpha, scale=1 / self.beta)
+
+
+@dataclass(frozen=True, repr=False)
+class InverseGamma(Prior):
+    """Inverse gamma with shape ``alpha`` and scale ``beta``, on the parameter itself and not its square."""
+
+    alpha: float
+    beta: float
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return inf, self.alpha
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return self.alpha * log(self.beta) - lgamma(self.alpha) - (self.alpha + 1) * np.log(x) - self.beta / x
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.invgamma(self.alpha, scale=self.beta)
+
+
+@dataclass(frozen=True, repr=False)
+class LogNormal(Prior):
+    """The exponential of a Normal(``mu``, ``sigma``)."""
+
+    mu: float
+    sigma: float
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return Normal(self.mu, self.sigma).log_density(np.log(x), above) - np.log(x)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.lognorm(self.sigma, scale=math.exp(self.mu))
+
+
+@dataclass(frozen=True, repr=False)
+class Beta(Prior):
+    """Beta(``alpha``, ``beta``) on (0, 1)."""
+
+    alpha: float
+    beta: float
+    support = (0.0, 1.0)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return self.alpha, self.beta
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        constant = lgamma(self.alpha + self.beta) - lgamma(self.alpha) - lgamma(self.beta)
+        return constant + (self.alpha - 1) * np.log(x) + (self.beta - 1) * np.log(above)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.beta(self.alpha, self.beta)
+
+
+@dataclass(frozen=True, repr=False)
+class Uniform(Prior):
+    """Uniform between ``lower`` and ``upper``."""
+
+    lower: float
+    upper: float
+    decay = (1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lower >= self.upper:
+            raise ValueError(f"Uniform: lower ({self.lower:g}) must be below upper ({self.upper:g}).")
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.lower, self.upper
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return np.full_like(x, -log(self.upper - self.lower))
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.uniform(self.lower, self.upper - self.lower)
+
+
+@dataclass(frozen=True, repr=False)
+class LKJ(Prior):
+    """For a correlation: p(ρ) ∝ (1 − ρ²)^(``eta`` − 1)."""
+
+    eta: float
+    support = (-1.0, 1.0)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return self.eta, self.eta
+
+    def log_density(self, x: np.ndarray, above: np.ndarray) -> np.ndarray:
+        return Beta(self.eta, self.eta).log_density((1 + x) / 2, above / 2) - log(2)
+
+    def _frozen(self, stats: Any) -> Any:
+        return stats.beta(self.eta, self.eta, loc=-1, scale=2)
+
+
+def parse(text: str) -> Prior:
+    """Read a prior from text such as ``"HalfNormal(0.5)"``. Nothing is evaluated."""
+    kinds = {kind.__name__.casefold(): kind for kind in Prior.__subclasses__()}
+    name, _, rest = text.strip().removeprefix("hm.priors.").partition("(")
+    kind = kinds.get(name.strip().replace("-", "").replace("_", "").casefold())
+    if kind is None:
+        names = [kind.__name__ for kind in kinds.values()]
+        raise ValueError(f"Unknown prior {name!r}.{did_you_mean(name, names)} The priors are {', '.join(names)}.")
+    try:
+        call: Any = ast.parse(f"prior({rest or ')'}", mode="eval").body
+        named = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        return kind(*map(ast.literal_eval, call.args), **named)
+    except (SyntaxError, TypeError, AttributeError, ValueError) as error:
+        expected = f"{kind.__name__}({', '.join(field.name for field in fields(kind))})"
+        raise ValueError(f"Cannot read the prior {text!r}: expected {expected} with numbers ({error}).") from None
