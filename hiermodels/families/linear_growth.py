@@ -173,6 +173,10 @@ class LinearGrowthHierarchy(GaussianHierarchy):
             Equation("line", f"(intercept[j], slope[j]) {population}", above, "group"),
         ]
 
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        gram = self._gram(self.patterns[0])[0]
+        return super().graph_inputs() | ({} if self.pooling == "none" else {"gram": gram[[0, 0, 1], [0, 1, 1], 0]})
+
     def build_joint_graph(self) -> None:
         from hiermodels.families.graphs import gaussian
 

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from hiermodels import priors
 from hiermodels.families.counts import CountHierarchy
 from hiermodels.families.graphs import hyperpriors
-from hiermodels.families.graphs.ops import log_gamma_excess, log_rising
+from hiermodels.families.graphs.ops import log_rising
 
 type Variables = Mapping[str, Any]
 
@@ -45,10 +45,6 @@ def _regression(values: Variables, inputs: Variables) -> tuple[Any, Any]:
     return (inputs["design"] * coefficients).sum(axis=1), log_prior
 
 
-def _rising_or_zero(a: Any, k: Any) -> Any:
-    return pt.sign(k) * log_rising(a, pt.maximum(k, 1))
-
-
 def beta_binomial_likelihood(hierarchy: CountHierarchy, values: Variables, inputs: Variables) -> Any:
     (alpha, beta), log_prior = _beta_shapes(values), 0
     if hierarchy.design.terms:
@@ -56,13 +52,12 @@ def beta_binomial_likelihood(hierarchy: CountHierarchy, values: Variables, input
         alpha, beta = _shift_beta(alpha, beta, shift)
     if "size" not in inputs:
         shapes = {"successes": (alpha, 1), "failures": (beta, 1), "trials": (alpha + beta, -1)}
-        return sum(sign * (inputs[f"{k}_weight"] * log_rising(a, inputs[k])).sum() for k, (a, sign) in shapes.items())
-    events, failures = inputs["events"], inputs["size"] - inputs["events"]
+        return sum(sign * log_rising(a, inputs[k], inputs[f"{k}_weight"]) for k, (a, sign) in shapes.items())
+    events, trials, repeats = inputs["events"], inputs["size"], inputs.get("repeats", 1)
     if hierarchy.pooling == "complete":
-        terms = -events * pt.log1p(beta / alpha) - failures * pt.log1p(alpha / beta)
-    else:
-        terms = _rising_or_zero(alpha, events) + _rising_or_zero(beta, failures) - log_rising(alpha + beta, inputs["size"])
-    return log_prior + (inputs.get("repeats", 1) * terms).sum()
+        return log_prior - (repeats * (events * pt.log1p(beta / alpha) + (trials - events) * pt.log1p(alpha / beta))).sum()
+    both = log_rising(alpha, events, repeats) + log_rising(beta, trials - events, repeats)
+    return log_prior + both - log_rising(alpha + beta, trials, repeats)
 
 
 def gamma_poisson_likelihood(hierarchy: CountHierarchy, values: Variables, inputs: Variables) -> Any:
@@ -76,13 +71,11 @@ def gamma_poisson_likelihood(hierarchy: CountHierarchy, values: Variables, input
 
     if "size" not in inputs:
         exposures = exposure_terms(inputs["exposure_weight"], inputs["exposure_events"], inputs["exposure"])
-        return (inputs["events_weight"] * log_rising(alpha, inputs["events"])).sum() + exposures.sum()
-    events, exposure = inputs["events"], inputs["size"]
+        return log_rising(alpha, inputs["events"], inputs["events_weight"]) + exposures.sum()
+    events, exposure, repeats = inputs["events"], inputs["size"], inputs.get("repeats", 1)
     if hierarchy.pooling == "complete":
-        terms = -events * pt.log(beta) - exposure / beta
-    else:
-        terms = _rising_or_zero(alpha, events) + exposure_terms(1, events, exposure)
-    return log_prior + (inputs.get("repeats", 1) * terms).sum()
+        return log_prior - (repeats * (events * pt.log(beta) + exposure / beta)).sum()
+    return log_prior + log_rising(alpha, events, repeats) + exposure_terms(repeats, repeats * events, exposure).sum()
 
 
 def _hyperparameters(hierarchy: CountHierarchy) -> tuple[dict[str, Any], Any]:
@@ -126,12 +119,19 @@ def _draw_log_gamma(shape: np.ndarray, rng: np.random.Generator, size: Any) -> n
     return np.log(larger) - rng.standard_exponential(larger.shape) / shape
 
 
+def _log_gamma_excess(x: Any) -> Any:
+    """log Γ(x) − (x log x − x), which stays small. Stock operations only, so that any backend can sample it."""
+    small, large = pt.minimum(x, 1000), pt.maximum(x, 1000)
+    series = (np.log(2 * np.pi) - pt.log(large)) / 2 + 1 / (12 * large) - 1 / (360 * large**3)
+    return pt.where(x < 1000, pt.gammaln(small) - small * (pt.log(small) - 1), series)
+
+
 def _logit_beta_density(distance: Any, a: Any, b: Any) -> Any:
     """The density of logit θ, given its distance from log(a/b)."""
     # Mirrored so that the exponential cannot overflow.
     own, x = pt.where(distance < 0, a, b), -pt.abs(distance)
     kernel = own * x - (a + b) * pt.log1p(own / (a + b) * pt.expm1(x))
-    return kernel + log_gamma_excess(a + b) - log_gamma_excess(a) - log_gamma_excess(b)
+    return kernel + _log_gamma_excess(a + b) - _log_gamma_excess(a) - _log_gamma_excess(b)
 
 
 def beta_binomial_joint(hierarchy: CountHierarchy) -> None:
@@ -172,7 +172,7 @@ def gamma_poisson_joint(hierarchy: CountHierarchy) -> None:
                 beta,
                 pt.log((alpha + events) / (beta + exposure)),
                 (alpha + events) ** -0.5,
-                lambda x, a, b: a * (x - pt.expm1(x)) - log_gamma_excess(a),
+                lambda x, a, b: a * (x - pt.expm1(x)) - _log_gamma_excess(a),
                 lambda a, b, rng, size: _draw_log_gamma(a, rng, size) - np.log(b),
             )
         theta = pm.Deterministic("theta", pt.exp(link), dims="group")

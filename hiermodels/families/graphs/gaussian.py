@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from hiermodels import priors
 from hiermodels.families.gaussian.marginal import GaussianMarginal
 from hiermodels.families.graphs import hyperpriors
-from hiermodels.families.graphs.ops import IntegrateCoefficients
+from hiermodels.families.graphs.ops import integrate_coefficients
 
 type Variables = Mapping[str, Any]
 
@@ -29,10 +29,11 @@ def likelihood(hierarchy: GaussianMarginal, values: Variables, inputs: Variables
         a, b, rho = values.get("tau_intercept", 0) / sigma, values.get("tau_slope", 0) / sigma, values.get("rho", 0)
         apart = (1 + rho) * values.get("1-rho", 1)
         inflation = 1 + n * (a + rho * b * time) ** 2 + b**2 * (spread + apart * n * (time**2 + spread * a**2))
-        entries = [n * (1 + spread * b**2), n * (time - spread * rho * a * b), n * (time**2 + spread * a**2) + spread]
-        weights = pt.stack([entry / (inflation * sigma**2) for entry in entries])
-    fit = IntegrateCoefficients()(weights, inputs["sums"], inputs["coefficient_prior"])[0]
-    return -(deviance + (inputs["groups"] * pt.log(inflation)).sum() + fit.sum()) / 2
+        # Rows for the three distinct entries of G + det(G) · adj(Σ/σ²).
+        adjugate = pt.stack([b**2, -rho * a * b, a**2])[:, None]
+        weights = (inputs["gram"] + n * spread * adjugate) / (inflation * sigma**2)
+    fit = integrate_coefficients(weights, inputs["sums"], inputs["coefficient_prior"])[0]
+    return -(deviance + (inputs["groups"] * pt.log(inflation)).sum() + fit) / 2
 
 
 def _centres(hierarchy: GaussianMarginal) -> list[Any]:

@@ -1,75 +1,167 @@
-"""Two PyTensor operations that the stock ones do inaccurately or slowly."""
+"""PyTensor operations for the parts of a marginal graph that stock ones do inaccurately, or compile slowly.
+
+Each is a plain loop that returns its result together with the derivative with respect to its first input.
+"""
 
 import hashlib
 import marshal
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numba
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
+from numba.extending import register_jitable
+from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
-from pytensor.tensor.elemwise import Elemwise
 
+from hiermodels.inference.transport import AT_ZERO, EDGES, STEEPNESS
+
+type Kernel = Callable[..., tuple[np.ndarray, np.ndarray]]
+
+JIT = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 SERIES_FROM = 10.0
 
 
-def _excess(x: float) -> float:
-    shifted, product = x, 1.0
-    while 0 < shifted < SERIES_FROM:
-        product *= shifted
-        shifted += 1
-    r = 1 / (shifted * shifted)
-    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / shifted + math.log(2 * math.pi) / 2
-    if shifted == x:
-        return series - np.log(x) / 2
-    return series + (shifted - 0.5) * np.log(shifted) - np.log(product) - x * np.log(x) - (shifted - x)
+class Loop(Op):
+    """A sum, whose result has one entry and whose derivative has the first input's shape."""
 
+    __props__ = ("kernel",)
 
-def _excess_slope(x: float) -> float:
-    shifted, total = x, 0.0
-    while 0 < shifted < SERIES_FROM:
-        total += 1 / shifted
-        shifted += 1
-    r = 1 / (shifted * shifted)
-    series = -0.5 / shifted - r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
-    return series if shifted == x else series + np.log(shifted / x) - total
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.default_output = kernel, 0
 
+    def __str__(self) -> str:
+        return self.kernel.__name__
 
-class _Kernel(ps.UnaryScalarOp):
-    kernel: ClassVar[Callable[[float], float]]
+    def make_node(self, *inputs: Any) -> Apply:
+        tensors = [pt.as_tensor(x) for x in inputs]
+        return Apply(self, tensors, [pt.tensor(shape=(1,)), tensors[0].type()])
 
-    def impl(self, x: float) -> float:
-        return type(self).kernel(np.float64(x))
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+        outputs[0][0], outputs[1][0] = self.kernel(*inputs)
 
-
-class ExcessSlope(_Kernel):
-    kernel = _excess_slope
-
-
-class Excess(_Kernel):
-    kernel = _excess
+    def _chain(self, cotangent: Any, derivative: Any) -> Any:
+        return cotangent * derivative
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        return [cotangents[0] * ExcessSlope()(inputs[0])]
+        missing = [grad_not_implemented(self, i, x, "Only first derivatives are given.") for i, x in enumerate(inputs)]
+        first_order = isinstance(cotangents[1].type, DisconnectedType)
+        return [self._chain(cotangents[0], outputs[1]) if first_order else missing[0], *missing[1:]]
 
 
-log_gamma_excess = Elemwise(Excess())
-"""log Γ(x) − (x log x − x), by Stirling's series. Differences of it do not cancel, and nor do their gradients."""
+class Map(Loop):
+    """A change of coordinates, whose result is the new coordinates and then the log Jacobian."""
+
+    def make_node(self, *inputs: Any) -> Apply:
+        size = inputs[0].type.shape[0]
+        return Apply(self, inputs, [pt.tensor(shape=(size + 1,)), pt.tensor(shape=(size, size + 1))])
+
+    def _chain(self, cotangent: Any, derivative: Any) -> Any:
+        return (cotangent * derivative).sum(axis=1)
 
 
-def log_rising(a: Any, k: Any) -> Any:
-    """log Γ(a + k) − log Γ(a) − (k log k − k), for k > 0."""
-    return log_gamma_excess(a + k) - log_gamma_excess(a) + a * pt.log1p(k / a) + k * pt.log1p(a / k)
+_compiled: dict[Kernel, Any] = {}
 
 
-def _integrate(weights: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size, effects = len(prior), 1 if len(weights) == 1 else 2
+@register_funcify_and_cache_key(Loop)
+def _to_numba(op: Loop, node: Any = None, **options: Any) -> tuple[Any, str]:
+    source = [marshal.dumps(f.__code__, 0) for f in (op.kernel, _stirling)] + [EDGES.tobytes(), AT_ZERO.tobytes()]
+    return _compiled.setdefault(op.kernel, numba.njit(op.kernel, **JIT)), hashlib.sha256(b"".join(source)).hexdigest()
+
+
+@register_jitable(**JIT)
+def _stirling(x: float) -> tuple[float, float]:
+    """What log Γ(x) adds to Stirling's formula, and the derivative of that, for x ≥ 10."""
+    inverse = 1 / x
+    r = inverse * inverse
+    value = inverse * (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188))))
+    return value, -r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
+
+
+def _log_rising(shapes: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Σ weight · [log Γ(a + k) − log Γ(a) − (k log k − k)], with one shape a for all counts k, or one for each.
+
+    The difference of log-gammas cancels when a is large, so it is rearranged; a small a is first stepped up.
+    """
+    total, slopes = np.zeros(1), np.zeros(len(shapes))
+    for j in range(len(counts)):
+        own = j if len(shapes) > 1 else 0
+        a, k = shapes[own], counts[j]
+        if k > 0:
+            top, bottom, slope = 1.0, 1.0, 0.0
+            while 0 < a < SERIES_FROM:
+                top *= a
+                bottom *= a + k
+                slope += k / (a * (a + k))
+                a += 1
+            growth, start, end = math.log1p(k / a), _stirling(a), _stirling(a + k)
+            value = (a - 0.5) * growth + k * math.log1p(a / k) + end[0] - start[0]
+            total[0] += weights[j] * (value if top == bottom else value + np.log(top / bottom))
+            slopes[own] += weights[j] * (slope + growth + 0.5 * k / (a * (a + k)) + end[1] - start[1])
+    return total, slopes
+
+
+def _transported(
+    z: np.ndarray, origin: np.ndarray, drift: np.ndarray, log_slopes: np.ndarray, log_slope_drift: np.ndarray, mix: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A ``Transport`` at one point."""
+    size, count = len(z), len(EDGES) - 1
+    result, derivative = np.zeros(size + 1), np.zeros((size, size + 1))
+    ramps = np.zeros((size, 3 * count))
+    for i in range(size):
+        hinge, step = z[i] - EDGES[0], 1.0
+        for k in range(count):
+            x = STEEPNESS * (z[i] - EDGES[k + 1])
+            small = np.exp(-abs(x))
+            next_hinge = ((x if x > 0 else 0.0) + math.log1p(small)) / STEEPNESS
+            next_step = (1.0 if x > 0 else small) / (1 + small)
+            ramps[i, k], ramps[i, count + k] = hinge - next_hinge - AT_ZERO[k], step - next_step
+            ramps[i, 2 * count + k] = STEEPNESS * (step * (1 - step) - next_step * (1 - next_step))
+            hinge, step = next_hinge, next_step
+    for i in range(size):
+        warped = rate = bend = warped_drift = rate_drift = 0.0
+        result[i] += origin[i]
+        for k in range(count):
+            result[i] += drift[i, k] * ramps[0, k]
+            derivative[0, i] += drift[i, k] * ramps[0, count + k]
+            log_slope, change = log_slopes[i, k], 0.0
+            for m in range(count):
+                log_slope += log_slope_drift[i, k, m] * ramps[0, m]
+                change += log_slope_drift[i, k, m] * ramps[0, count + m]
+            slope = np.exp(log_slope)
+            warped += slope * ramps[i, k]
+            rate += slope * ramps[i, count + k]
+            bend += slope * ramps[i, 2 * count + k]
+            warped_drift += change * slope * ramps[i, k]
+            rate_drift += change * slope * ramps[i, count + k]
+        result[size] += np.log(rate)
+        derivative[i, size] += bend / rate
+        derivative[0, size] += rate_drift / rate
+        for j in range(size):
+            result[j] += mix[j, i] * warped
+            derivative[i, j] += mix[j, i] * rate
+            derivative[0, j] += mix[j, i] * warped_drift
+    return result, derivative
+
+
+def _integrate_coefficients(weights: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """−2 log of the integral, over regression coefficients, of a product of normal densities.
+
+    ``weights`` holds each pattern's precision (one row, or the three distinct entries of a 2 × 2), and ``sums`` its sums
+    of products of (design, estimates). With ``prior`` they add up to [[A, b], [b', q]], and the result is
+    log det A + q − b'A⁻¹b. Loops beat LAPACK at this size, and can be stored as machine code.
+    """
+    size, patterns = len(prior), len(sums)
+    effects = 1 if len(weights) == 1 else 2
     width, last = (size - 1) // effects, size - 1
-    matrix, slopes, value = prior.copy(), np.zeros(weights.shape), np.zeros(1)
+    matrix, slopes, value = np.zeros((size, size)), np.zeros(weights.shape), np.zeros(1)
+    for i in range(size):
+        for j in range(size):
+            matrix[i, j] = prior[i, j]
+    # The way back visits the same entries as the way there.
     for returning in range(2):
         for a in range(effects):
             for b in range(effects):
@@ -78,7 +170,7 @@ def _integrate(weights: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tupl
                     for j in range(width + 1):
                         column, own_column = (b * width + j, j) if j < width else (last, width + b)
                         entry = matrix[row, column]
-                        for k in range(len(sums)):
+                        for k in range(patterns):
                             if returning:
                                 slopes[a + b, k] += entry * sums[k, own_row, own_column]
                             else:
@@ -107,38 +199,9 @@ def _integrate(weights: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tupl
     return value, slopes
 
 
-class IntegrateCoefficients(Op):
-    """−2 log of the integral, over regression coefficients, of a product of normal densities.
-
-    ``weights`` holds each pattern's precision (one row, or the three distinct entries of a 2 × 2), and ``sums`` its
-    sums of products of (design, estimates). With ``prior`` they add up to [[A, b], [b', q]], and the result is
-    log det A + q − b'A⁻¹b, with its gradient. Plain loops beat LAPACK at this size, and can be cached as machine code.
-    """
-
-    __props__ = ()
-
-    def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(x) for x in inputs]
-        return Apply(self, tensors, [pt.tensor(shape=(1,)), tensors[0].type()])
-
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = _integrate(*inputs)
-
-    def infer_shape(self, *arguments: Any) -> list[Any]:
-        return [(1,), arguments[-1][0]]
-
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        from pytensor.gradient import grad_not_implemented
-
-        return [cotangents[0] * outputs[1], *(grad_not_implemented(self, i, inputs[i]) for i in (1, 2))]
+transported = Map(_transported)
+integrate_coefficients = Loop(_integrate_coefficients)
 
 
-def _register(op_type: type, kernel: Callable[..., Any]) -> None:
-    compiled = numba.njit(kernel, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    key = hashlib.sha256(marshal.dumps(kernel.__code__.replace(co_filename=""), 0)).hexdigest()
-    register_funcify_and_cache_key(op_type)(lambda op, node=None, **options: (compiled, key))
-
-
-_register(Excess, _excess)
-_register(ExcessSlope, _excess_slope)
-_register(IntegrateCoefficients, _integrate)
+def log_rising(shapes: Any, counts: Any, weights: Any) -> Any:
+    return Loop(_log_rising)(pt.atleast_1d(shapes), counts, weights)[0]
