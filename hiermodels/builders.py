@@ -6,7 +6,8 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from hiermodels.data import dataset, dates, wide as wide_data
+from hiermodels.data import dataset, dates
+from hiermodels.data import wide as wide_data
 from hiermodels.data.dataset import BINARY, COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, TIME, Dataset, Kind
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, did_you_mean
@@ -55,7 +56,9 @@ def _covariates(options: Options) -> list[Any]:
     return list(dict.fromkeys(as_list(options.get("covariates")) + as_list(options.get("categorical"))))
 
 
-def _open(data: Any, group: Any, columns: Mapping[str, Any], options: Options) -> tuple[Table, list[Any], dict[str, Any]]:
+def _open(
+    data: Any, group: Any, columns: Mapping[str, Any], options: Options
+) -> tuple[Table, list[Any], dict[str, Any]]:
     """The table, its label columns, and the column for each role that was given."""
     for name in set(options) - set(Options.__annotations__):
         raise TypeError(f"Unknown option {name!r}.{did_you_mean(name, [*Options.__annotations__, *columns, 'group'])}")
@@ -70,10 +73,16 @@ def _open(data: Any, group: Any, columns: Mapping[str, Any], options: Options) -
     wanted = [*as_list(group), *named.values(), *_covariates(options)]
     if len(set(named.values())) < len(named):
         raise DataError(f"Each role needs its own column, but found {named}.")
-    return open_table(data, wanted, options.get("sheet"), options.get("encoding"), options.get("decimal")), as_list(group), named
+    return (
+        open_table(data, wanted, options.get("sheet"), options.get("encoding"), options.get("decimal")),
+        as_list(group),
+        named,
+    )
 
 
-def _collect(table: Table, group: list[Any], named: Mapping[str, Any], kinds: Mapping[str, Kind], options: Options, **rules: Any) -> Dataset:
+def _collect(
+    table: Table, group: list[Any], named: Mapping[str, Any], kinds: Mapping[str, Kind], options: Options, **rules: Any
+) -> Dataset:
     return dataset.collect(
         table,
         group,
@@ -86,12 +95,20 @@ def _collect(table: Table, group: list[Any], named: Mapping[str, Any], kinds: Ma
 
 
 def _model(family: str, rows: Dataset, options: Options, **own: Any) -> Model:
-    return Model(family, rows, tuple(own.items()), freeze_priors(options.get("priors")), options.get("pooling", "partial"))
+    return Model(
+        family, rows, tuple(own.items()), freeze_priors(options.get("priors")), options.get("pooling", "partial")
+    )
 
 
 @_documented
 def beta_binomial(
-    data: Any = None, *, successes: Any, trials: Any = None, group: Any = None, period: Any = None, **options: Unpack[Options]
+    data: Any = None,
+    *,
+    successes: Any,
+    trials: Any = None,
+    group: Any = None,
+    period: Any = None,
+    **options: Unpack[Options],
 ) -> Model:
     """Rates from ``successes`` in ``trials``: y ~ Binomial(n, θ), θ ~ Beta(α, β).
 
@@ -100,7 +117,9 @@ def beta_binomial(
     """
     table, labels, named = _open(data, group, {"successes": successes, "trials": trials, "period": period}, options)
     kinds = {"successes": BINARY if trials is None else COUNT, "trials": COUNT, "period": TIME}
-    return _model("beta_binomial", _collect(table, labels, named, kinds, options, rules=beta_binomial_family.rules), options)
+    return _model(
+        "beta_binomial", _collect(table, labels, named, kinds, options, rules=beta_binomial_family.rules), options
+    )
 
 
 @_documented
@@ -124,7 +143,9 @@ def gamma_poisson(
     columns = {"events": events, "exposure": exposure, "expected": expected, "period": period}
     table, labels, named = _open(data, group, columns, options)
     kinds = {"events": COUNT, "exposure": NOT_NEGATIVE, "expected": NOT_NEGATIVE, "period": TIME}
-    return _model("gamma_poisson", _collect(table, labels, named, kinds, options, rules=gamma_poisson_family.rules), options)
+    return _model(
+        "gamma_poisson", _collect(table, labels, named, kinds, options, rules=gamma_poisson_family.rules), options
+    )
 
 
 @_documented
@@ -153,7 +174,9 @@ def normal_normal(
     if sigma is not None and not (isinstance(sigma, numbers.Real) and POSITIVE.valid(np.array(float(sigma)))):
         raise DataError(f"sigma must be {POSITIVE.expected}, the sd of one row, not {sigma!r}.")
     table, labels, named = _open(data, group, columns, options)
-    rows = _collect(table, labels, named, {"estimate": NUMBER, "se": POSITIVE, "variance": POSITIVE, "value": NUMBER}, options)
+    rows = _collect(
+        table, labels, named, {"estimate": NUMBER, "se": POSITIVE, "variance": POSITIVE, "value": NUMBER}, options
+    )
     return _model("normal_normal", rows, options, sigma=None if sigma is None else float(sigma))
 
 
@@ -180,12 +203,18 @@ def linear_growth(
     if wide is not False or (value is None and time is None):
         table, labels, _ = _open(data, group, {}, options)
         named = {"value": value or "value", "time": time or "time"}
-        table = wide_data.to_long(table, labels + _covariates(options), None if isinstance(wide, bool) else wide, **named)
+        table = wide_data.to_long(
+            table, labels + _covariates(options), None if isinstance(wide, bool) else wide, **named
+        )
     elif value is None or time is None:
         raise DataError("Give both value and time, or wide=True (--wide) if there is a column for each time.")
     else:
         table, labels, named = _open(data, group, {"value": value, "time": time}, options)
     rows = _collect(table, labels, named, {"value": NUMBER, "time": TIME}, options)
     times = rows.values["time"]
-    start = times.min() + np.sort(times - times.min()).mean() if origin is None else dates.as_time(origin, "origin", bool(rows.dated))
+    start = (
+        times.min() + np.sort(times - times.min()).mean()
+        if origin is None
+        else dates.as_time(origin, "origin", bool(rows.dated))
+    )
     return _model("linear_growth", rows, options, origin=float(start), correlated=bool(correlated))

@@ -19,9 +19,10 @@ from hiermodels.families.hierarchy import Equation, Hierarchy
 from hiermodels.inference import grid
 from hiermodels.inference.points import Single
 from hiermodels.posterior import exact
-from hiermodels.posterior.summary import POOLING, printable
+from hiermodels.posterior.summary import POOLING
 from hiermodels.priors import Prior
 from hiermodels.seeds import Seed
+from hiermodels.text import printable
 
 if TYPE_CHECKING:
     from hiermodels.posterior.fit import Fit
@@ -34,7 +35,9 @@ def freeze_priors(priors: Priors) -> str | tuple[tuple[str, Prior], ...]:
         check_choice("priors", priors or "default", ("default", "textbook"))
         return priors or "default"
     if not isinstance(priors, Mapping):
-        raise TypeError(f"priors must be 'textbook' or a mapping such as {{'tau': hm.priors.HalfNormal(1)}}, not {priors!r}.")
+        raise TypeError(
+            f"priors must be 'textbook' or a mapping such as {{'tau': hm.priors.HalfNormal(1)}}, not {priors!r}."
+        )
     parsed = {name: prior_kinds.parse(prior) if isinstance(prior, str) else prior for name, prior in priors.items()}
     for name, prior in parsed.items():
         if not isinstance(prior, Prior):
@@ -61,7 +64,9 @@ class Model:
     @cached_property
     def hierarchy(self) -> Hierarchy:
         given = self.given_priors if isinstance(self.given_priors, str) else dict(self.given_priors)
-        return FAMILIES[self.family](self.dataset, design.build(self.dataset.covariates), dict(self.options), given, self.pooling)
+        return FAMILIES[self.family](
+            self.dataset, design.build(self.dataset.covariates), dict(self.options), given, self.pooling
+        )
 
     @property
     def data(self) -> pd.DataFrame:
@@ -83,7 +88,9 @@ class Model:
         given, dataset = self.given_priors if priors is None else freeze_priors(priors), self.dataset
         if pooling == "none":
             dataset = dataclasses.replace(dataset, covariates={})
-            given = given if isinstance(given, str) else tuple(pair for pair in given if pair[0] == "sigma") or "default"
+            given = (
+                given if isinstance(given, str) else tuple(pair for pair in given if pair[0] == "sigma") or "default"
+            )
         return Model(self.family, dataset, self.options, given, pooling or self.pooling)
 
     def fit(
@@ -128,7 +135,9 @@ class Model:
         Each box reaches ``half_width`` each way from a rough estimate, in logs (logits, if bounded) of the parameters.
         """
         check_whole("steps", steps)
-        return pd.DataFrame(grid.mass_by_range(self.hierarchy, steps), columns=["half_width", "log_mass"]).set_index("half_width")
+        return pd.DataFrame(grid.mass_by_range(self.hierarchy, steps), columns=["half_width", "log_mass"]).set_index(
+            "half_width"
+        )
 
     def to_pymc(self, marginal: bool = False) -> Any:
         """The joint ``pm.Model``, or with ``marginal`` the one that ``fit()`` samples (the joint, if that is none)."""
@@ -152,9 +161,18 @@ class Model:
         data, *rest = equations = self.equations()
         nodes, diagram = {line.name: f"node{i}" for i, line in enumerate(rest, 1)}, graphviz.Digraph()
         with diagram.subgraph(name="cluster") as plate:
-            plate.attr(label=graphviz.escape(f"{self.dataset.group_name} ({len(self.dataset.labels):,})"), labeljust="r", labelloc="b")
+            plate.attr(
+                label=graphviz.escape(f"{self.dataset.group_name} ({len(self.dataset.labels):,})"),
+                labeljust="r",
+                labelloc="b",
+            )
             for i, line in enumerate(equations):
-                text = graphviz.nohtml(graphviz.escape(line.text).replace(", where ", r"\n").replace(" ~ ", r"\n~ "))
+                text = graphviz.nohtml(
+                    graphviz.escape(line.text)
+                    .replace(", where ", r"\n")
+                    .replace(", with ", r"\n")
+                    .replace(" ~ ", r"\n~ ")
+                )
                 shape = {"shape": "box", "style": "rounded,filled" if line is data else "rounded"}
                 (diagram if line.role == "population" else plate).node(f"node{i}", text, **shape)
                 diagram.edges((nodes[parent], f"node{i}") for parent in line.parents)

@@ -158,7 +158,9 @@ def collect(
             rates = kind.count and np.any((x[bad] > 0) & ~_whole(x[bad]) & np.isfinite(x[bad]))
             advice = f"Column {name!r} seems to hold rates. Give the counts themselves." if rates else ""
             faults.add(name, bad, kind.expected, advice)
-    values = {role: np.round(parsed[role].values) if kind.count else parsed[role].values for role, (_, kind) in roles.items()}
+    values = {
+        role: np.round(parsed[role].values) if kind.count else parsed[role].values for role, (_, kind) in roles.items()
+    }
     for rule in rules(values):
         faults.add(roles[rule.role][0], rule.broken & ~faults.bad, rule.expected)
     faults.raise_any()

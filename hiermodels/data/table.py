@@ -92,7 +92,9 @@ class Table:
         return codes[self.rows], distinct
 
     def index_labels(self) -> tuple[np.ndarray, pd.Index]:
-        codes, distinct = self._once(("index",), lambda: labels.factorize(pd.Series(self.frame.index.to_flat_index()), False))
+        codes, distinct = self._once(
+            ("index",), lambda: labels.factorize(pd.Series(self.frame.index.to_flat_index()), False)
+        )
         return codes[self.rows], distinct
 
     def _readings(self, name: Any) -> numbers.Readings:
@@ -164,7 +166,11 @@ class Table:
         if len(self) < 3 or len(self) != len(self.frame):
             return None
         for position, cell in enumerate(self.frame.iloc[-1]):
-            if isinstance(cell, str) and re.fullmatch(TOTAL, cell) and (self.frame.iloc[:, position] == cell).sum() == 1:
+            if (
+                isinstance(cell, str)
+                and re.fullmatch(TOTAL, cell)
+                and (self.frame.iloc[:, position] == cell).sum() == 1
+            ):
                 return cell
         return None
 

@@ -21,7 +21,14 @@ EXTREME = (
     "successes and failures to rule that out"
 )
 ONE_SIDED = "the prior has infinite mass as mu goes to 0 or 1, and the data do not rule that out"
-DIRECTIONS = {(1, 1): ALIKE, (-1, -1): EXTREME, (1, 0): ONE_SIDED, (0, 1): ONE_SIDED, (-1, 0): ONE_SIDED, (0, -1): ONE_SIDED}
+DIRECTIONS = {
+    (1, 1): ALIKE,
+    (-1, -1): EXTREME,
+    (1, 0): ONE_SIDED,
+    (0, 1): ONE_SIDED,
+    (-1, 0): ONE_SIDED,
+    (0, -1): ONE_SIDED,
+}
 
 
 def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
@@ -47,10 +54,6 @@ class BetaBinomialHierarchy(CountHierarchy):
 
     def _rest(self, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         return size - events
-
-    def _shapes(self, centre: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        odds = np.exp(centre)
-        return (1 + odds) / tau**2, (1 + 1 / odds) / tau**2
 
     def _centre_and_tau(self, values: Points) -> tuple[np.ndarray, np.ndarray]:
         if "alpha" in values:
@@ -100,8 +103,10 @@ class BetaBinomialHierarchy(CountHierarchy):
             "complete": "= mu",
             "none": "~ Beta(0.5, 0.5)",
         }[self.pooling]
+        if self.priors == self.textbook:
+            population += ", with concentration = alpha+beta, so that p(alpha, beta) ∝ (alpha+beta)^-5/2"
         return [
-            Equation(events, f"{events}[j] ~ Binomial({self._size_name}[j], theta[j])", ("theta",), "data"),
+            Equation(events, f"{events}[j] ~ Binomial({self.size_label}[j], theta[j])", ("theta",), "data"),
             Equation("theta", f"theta[j] {population}{self._covariate_text()}", tuple(self.priors), "group"),
         ]
 

@@ -35,17 +35,12 @@ class CountHierarchy(Hierarchy):
     size_roles: ClassVar[tuple[str, ...]]
     jeffreys: ClassVar[tuple[float, float]]
     default_mu: ClassVar[Prior]
-    textbook: ClassVar[dict[str, Prior]]
     pairs: ClassVar[tuple[tuple[str, str], ...]]
     bounded: ClassVar[bool]
     second_coordinate: ClassVar[tuple[str, str]]
 
     @abstractmethod
     def _rest(self, events: np.ndarray, size: np.ndarray) -> np.ndarray: ...
-
-    @abstractmethod
-    def _shapes(self, centre: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(alpha, beta) from the centre on the link scale and tau."""
 
     @abstractmethod
     def _centre_and_tau(self, values: Points) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +64,9 @@ class CountHierarchy(Hierarchy):
     def _statistics(self) -> Stats:
         events, size = self.data.sum(self.data.values[self.event_role]), self.data.sum(self.row_sizes)
         if not size.any():
-            raise DataError(f"Column {self.data.names[self.size_role or '']!r} is zero in every row: nothing was observed.")
+            raise DataError(
+                f"Column {self.data.names[self.size_role or '']!r} is zero in every row: nothing was observed."
+            )
         huge = (size if self.bounded else events) > limits.COUNT
         if huge.any():
             raise DataError(f"The counts of {listing(self.data.labels[huge].tolist())} sum past the limit of 1e13.")
@@ -99,7 +96,9 @@ class CountHierarchy(Hierarchy):
         pair = next((pair for pair in self.pairs if named <= set(pair)), None)
         if pair is None or not set(pair) <= named | {"mu", "tau"}:
             pairs = " or ".join(f"({centre}, {spread})" for spread, centre in self.pairs)
-            raise ValueError(f"Give priors for {pairs}, with alpha and beta together, not for {listing(sorted(named))}.")
+            raise ValueError(
+                f"Give priors for {pairs}, with alpha and beta together, not for {listing(sorted(named))}."
+            )
         defaults = {"mu": self.default_mu, "tau": Exponential(1)}
         chosen = self.textbook if textbook else {name: prior for name, prior in defaults.items() if name in pair}
         return chosen | self._default_coefficients
@@ -117,7 +116,11 @@ class CountHierarchy(Hierarchy):
         """The mean and covariance of the standardised coefficients."""
         design, priors = self.design, [self.all_priors[term] for term in self.design.terms]
         mean, sd = np.array([(prior.mu, prior.sigma) for prior in priors if isinstance(prior, Normal)]).T * design.scale
-        changed = {o for t, o in zip(design.terms, design.owners, strict=True) if self.all_priors[t] != self._default_coefficients[t]}
+        changed = {
+            o
+            for t, o in zip(design.terms, design.owners, strict=True)
+            if self.all_priors[t] != self._default_coefficients[t]
+        }
         # Default contrasts share their reference level. A correlation of ½ makes the choice of that level irrelevant.
         shared = [[a == b and a not in changed for a in design.owners] for b in design.owners]
         return mean, np.outer(sd, sd) * np.maximum(0.5 * np.array(shared), np.eye(len(sd)))
@@ -205,7 +208,7 @@ class CountHierarchy(Hierarchy):
         if "centre" not in points and self.conjugate is not None:
             return self.effect_type(*self._updated(self.conjugate[0] * column, self.conjugate[1], stats, -included))
         centre = self.centre(points, stats) if self.design.terms else points["centre"][:, None]
-        return self.effect_type(*self._shapes(centre, np.maximum(points["tau"], NO_SPREAD)[:, None]))
+        return self.effect_type.from_link_mode(centre, np.maximum(points["tau"], NO_SPREAD)[:, None])
 
     def group_log_likelihood(self, points: Points, stats: Stats) -> np.ndarray:
         return self.count_type(self._population(points, stats), stats["size"]).log_probability(stats["events"])
@@ -232,7 +235,8 @@ class CountHierarchy(Hierarchy):
         return {name: float(value[0]) for name, value in self._named(centre, tau).items()}
 
     def _named(self, centre: np.ndarray, tau: np.ndarray) -> Points:
-        alpha, beta = self._shapes(centre, tau)
+        population = self.effect_type.from_link_mode(centre, tau)
+        alpha, beta = population.a, population.b
         named = {"mu": self.effect_type.unlink(centre), "tau": tau, "alpha": alpha, "beta": beta}
         return named | {"centre": centre, "concentration": alpha + beta}
 
@@ -332,7 +336,9 @@ class CountHierarchy(Hierarchy):
         return np.where(points["tau"][:, None] > 0, under if below else 1 - under, gap < 0 if below else gap > 0)
 
     def mean_centre(self, points: Points, functional: np.ndarray) -> np.ndarray:
-        return points["centre"] if "centre" in points else self.integrated_parameter("mu", points).link_moments()[0][:, 0]
+        return (
+            points["centre"] if "centre" in points else self.integrated_parameter("mu", points).link_moments()[0][:, 0]
+        )
 
     def spread_integrated(self, points: Points, names: Sequence[str], nodes: int) -> tuple[Points, np.ndarray]:
         rate, steps = self.integrated_parameter("mu", points), np.linspace(-4, 4, 20_001)
@@ -351,8 +357,8 @@ class CountHierarchy(Hierarchy):
         return share if self.pooling == "partial" else np.full(share.shape, float(self.pooling == "complete"))
 
     def between_variance(self, points: Points, functional: np.ndarray) -> np.ndarray:
-        shapes = self._shapes(points["centre"], np.maximum(points["tau"], NO_SPREAD))
-        return self.effect_type(*shapes).moments()[1] * (points["tau"] > 0)
+        population = self.effect_type.from_link_mode(points["centre"], np.maximum(points["tau"], NO_SPREAD))
+        return population.moments()[1] * (points["tau"] > 0)
 
     def score(self, points: Points, stats: Stats, functional: np.ndarray | None, included: bool) -> Score:
         population = self._population(points, stats, included)
@@ -369,6 +375,9 @@ class CountHierarchy(Hierarchy):
     def observation(self, points: Points, rows: Stats) -> Compound:
         return self.count_type(self.effect(points, rows), rows["future"])
 
+    def own_estimate(self, points: Points, stats: Stats, functional: np.ndarray, size: np.ndarray) -> Compound:
+        return self.observation(points, stats | {"future": size})
+
     def observe(self, points: Points, effect: np.ndarray, future: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.count_type.observe(effect, future, rng)
 
@@ -380,12 +389,12 @@ class CountHierarchy(Hierarchy):
     # Description
 
     @property
-    def _size_name(self) -> str:
+    def size_label(self) -> str:
         return self.data.names[self.size_role] if self.size_role else self.size_roles[0]
 
     def group_columns(self) -> dict[str, np.ndarray]:
         size = self.stats["size"].astype(np.int64 if self.bounded else float)
-        return {self.data.names[self.event_role]: self.stats["events"].astype(np.int64), self._size_name: size}
+        return {self.data.names[self.event_role]: self.stats["events"].astype(np.int64), self.size_label: size}
 
     def observed(self, functional: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size = np.where(self.stats["size"] > 0, self.stats["size"], np.nan)
@@ -399,7 +408,7 @@ class CountHierarchy(Hierarchy):
         return lower.min() * self.stats["events"].all(), upper.max()
 
     def effect_label(self, parameter: str) -> str:
-        return f"{self.data.names[self.event_role]} / {self._size_name}"
+        return f"{self.data.names[self.event_role]} / {self.size_label}"
 
     def _covariate_text(self) -> str:
         return f", with {self.link_name}(mu[j]) = {self.link_name}(mu) + x[j]·coefficient" if self.design.terms else ""
@@ -417,7 +426,7 @@ class CountHierarchy(Hierarchy):
         return within.count_checks(self.data, self.data.values[self.event_role], self.row_sizes, self.bounded)
 
     def unit_sd(self, population: Any) -> tuple[float, str]:
-        return 1.0, self._size_name
+        return 1.0, self.size_label
 
     # Graphs
 
@@ -427,7 +436,9 @@ class CountHierarchy(Hierarchy):
             stats = self.distinct[0]
             inputs = {"coefficient_mean": mean, "coefficient_precision": np.linalg.inv(covariance)}
             rows = {"events": stats["events"], "size": stats["size"], "repeats": self._repeats}
-            return inputs | {name: x[stats["size"] > 0] for name, x in (rows | {"design": stats["design"][:, 1:]}).items()}
+            return inputs | {
+                name: x[stats["size"] > 0] for name, x in (rows | {"design": stats["design"][:, 1:]}).items()
+            }
         if self.pooling == "complete":
             return {"events": self.stats["events"].sum(keepdims=True), "size": self.stats["size"].sum(keepdims=True)}
         return self._compressed_inputs()

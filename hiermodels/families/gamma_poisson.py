@@ -46,9 +46,6 @@ class GammaPoissonHierarchy(CountHierarchy):
     def _rest(self, events: np.ndarray, size: np.ndarray) -> np.ndarray:
         return size
 
-    def _shapes(self, centre: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return tau**-2.0, np.exp(-centre) / tau**2
-
     def _centre_and_tau(self, values: Points) -> tuple[np.ndarray, np.ndarray]:
         if "alpha" in values:
             return np.log(values["alpha"] / values["beta"]), values["alpha"] ** -0.5
@@ -116,7 +113,7 @@ class GammaPoissonHierarchy(CountHierarchy):
             "none": "has density ∝ theta^-1/2",
         }[self.pooling]
         return [
-            Equation(events, f"{events}[j] ~ Poisson({self._size_name}[j] · theta[j])", ("theta",), "data"),
+            Equation(events, f"{events}[j] ~ Poisson({self.size_label}[j] · theta[j])", ("theta",), "data"),
             Equation("theta", f"theta[j] {population}{self._covariate_text()}", tuple(self.priors), "group"),
         ]
 

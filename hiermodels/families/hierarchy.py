@@ -71,6 +71,7 @@ class Hierarchy(ABC):
     spreads: ClassVar[tuple[str, ...]] = ("tau",)
     centres: ClassVar[tuple[str, ...]] = ("mu",)
     derived: ClassVar[tuple[str, ...]] = ()
+    textbook: ClassVar[dict[str, Prior]] = {}
     counts: ClassVar[bool] = False
     link_name: ClassVar[str] = "identity"
     effect_type: ClassVar[type[Distribution]]
@@ -86,7 +87,9 @@ class Hierarchy(ABC):
         """The same hierarchy on the other groups' statistics."""
         rest = copy.copy(self)
         rest.__dict__ = {
-            key: value for key, value in vars(self).items() if not isinstance(getattr(type(self), key, 0), cached_property)
+            key: value
+            for key, value in vars(self).items()
+            if not isinstance(getattr(type(self), key, 0), cached_property)
         }
         rest.stats = take(self.stats, np.arange(len(self.stats["design"])) != group)
         return rest
@@ -126,7 +129,9 @@ class Hierarchy(ABC):
             (low, high), support = ranges[name], prior.support
             if not isinstance(prior, Flat) and (support[0] < low or support[1] > high):
                 example = "HalfNormal or LogNormal" if high == inf else "Uniform, or " + ("LKJ" if low else "Beta")
-                raise ValueError(f"{name} lies between {low:g} and {high:g}, but {prior} reaches outside. Use {example}.")
+                raise ValueError(
+                    f"{name} lies between {low:g} and {high:g}, but {prior} reaches outside. Use {example}."
+                )
         chosen = self._base_priors(priors == "textbook", given) | given
         return {
             name: Uniform(*ranges[name]) if isinstance(prior, Flat) and ranges[name][1] < inf else prior
@@ -447,6 +452,12 @@ class Hierarchy(ABC):
     def observation(self, points: Points, rows: Stats) -> Distribution | Compound: ...
 
     @abstractmethod
+    def own_estimate(
+        self, points: Points, stats: Stats, functional: np.ndarray, size: np.ndarray
+    ) -> Distribution | Compound:
+        """What a group of this ``size``, as in ``observed``, would show: its count, or its least-squares estimate."""
+
+    @abstractmethod
     def observe(self, points: Points, effect: np.ndarray, future: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draws of observations, given draws of the effect behind each."""
 
@@ -470,6 +481,10 @@ class Hierarchy(ABC):
     @abstractmethod
     def own_limits(self, functional: np.ndarray) -> tuple[float, float]:
         """The lowest and highest limits of the groups' own 99% intervals."""
+
+    @property
+    def size_label(self) -> str:
+        return "precision of the group's own estimate"
 
     @abstractmethod
     def effect_label(self, parameter: str) -> str:

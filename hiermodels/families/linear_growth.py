@@ -48,7 +48,9 @@ class LinearGrowthHierarchy(GaussianHierarchy):
     def _statistics(self) -> Stats:
         data = self.data
         if np.ptp(data.values["time"]) == 0:
-            raise DataError(f"Column {data.names['time']!r} is constant, so there is no slope. Use normal_normal(value=).")
+            raise DataError(
+                f"Column {data.names['time']!r} is constant, so there is no slope. Use normal_normal(value=)."
+            )
         mean_time, time = self._centred_times()
         mean, slope, residual = within.line_residuals(data, time, data.values["value"])
         return {

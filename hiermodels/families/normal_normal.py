@@ -92,6 +92,13 @@ class NormalNormalHierarchy(GaussianHierarchy):
     def observed(self, functional: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.stats["estimate"][:, 0], self.stats["size"]
 
+    @property
+    def size_label(self) -> str:
+        names = self.data.names
+        return (
+            "rows in the group" if self.raw else f"1 / {names['se']}²" if "se" in names else f"1 / {names['variance']}"
+        )
+
     def effect_label(self, parameter: str) -> str:
         return self.data.names[self.replicates.name]
 
@@ -115,7 +122,9 @@ class NormalNormalHierarchy(GaussianHierarchy):
     def equations(self) -> list[Equation]:
         outcome, names = self.effect_label("theta"), self.data.names
         if self.raw:
-            noise = f"{outcome}[i] ~ Normal(theta[group of i], {f'{self.known_sigma:g}' if self.known_sigma else 'sigma'}²)"
+            noise = (
+                f"{outcome}[i] ~ Normal(theta[group of i], {f'{self.known_sigma:g}' if self.known_sigma else 'sigma'}²)"
+            )
         else:
             noise = f"{outcome}[j] ~ Normal(theta[j], {names['se'] + '[j]²' if 'se' in names else names['variance'] + '[j]'})"
         centre = "mu + x[j]·coefficient" if self.design.terms else "mu"

@@ -54,7 +54,9 @@ class Grid(Source):
 
     def _nodes(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> tuple[np.ndarray, np.ndarray]:
         kept = np.nonzero(log_mass > log_mass.max() - depth)
-        return self.place([axis[index] for axis, index in zip(axes, kept, strict=True)]), special.softmax(log_mass[kept])
+        return self.place([axis[index] for axis, index in zip(axes, kept, strict=True)]), special.softmax(
+            log_mass[kept]
+        )
 
     def _rule(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> Rule:
         u, weights = self._nodes(axes, log_mass, depth)
@@ -80,7 +82,10 @@ class Grid(Source):
 
     def quantiles(self, function: Function, probs: np.ndarray, stride: int = 1) -> np.ndarray:
         """Along the axis on which the function changes most, each line is cut finely and the pieces are summed."""
-        peak = [axis[i] for axis, i in zip(self.axes, np.unravel_index(self.log_mass.argmax(), self.log_mass.shape), strict=True)]
+        peak = [
+            axis[i]
+            for axis, i in zip(self.axes, np.unravel_index(self.log_mass.argmax(), self.log_mass.shape), strict=True)
+        ]
         nudges = np.diag(self._nudges)
         probe = self._values(function, list((peak + np.vstack([nudges, -nudges])).T))
         along = int(np.argmax(np.nan_to_num(np.abs(np.subtract(*probe.reshape(2, -1))))))
@@ -151,11 +156,13 @@ class AdaptiveGrid(Grid):
     def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
         return self.transport(_stretch(mesh))
 
+    def _log_volume(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
+        return self.transport.log_jacobian(_stretch(mesh)) + sum(np.log(np.cosh(x / 4)) for x in mesh)
+
     def _evaluate(self, axes: Sequence[np.ndarray]) -> np.ndarray:
         mesh = _mesh(axes)
         u = self.place(mesh)
-        volume = self.transport.log_jacobian(_stretch(mesh)) + sum(np.log(np.cosh(x / 4)) for x in mesh)
-        density = self.hierarchy.log_posterior(u.reshape(-1, len(axes))).reshape(u.shape[:-1]) + volume
+        density = self.hierarchy.log_posterior(u.reshape(-1, len(axes))).reshape(u.shape[:-1]) + self._log_volume(mesh)
         return np.where((np.abs(u) < LARGEST_COORDINATE).all(axis=-1) & np.isfinite(density), density, -np.inf)
 
     def _widen(self, axes: list[np.ndarray], log_mass: np.ndarray) -> np.ndarray:
@@ -187,8 +194,23 @@ class AdaptiveGrid(Grid):
             log_mass = lattice.resample(log_mass, i, (axes[i] - axis[0]) / self.steps[i])
         return self._rule(axes, log_mass, 24)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Points:
-        return self.points_at(self.place(list(lattice.draw(self.log_mass, count, rng) * self.steps[:, None] + [[axis[0]] for axis in self.axes])))
+    def resample(self, count: int, rng: np.random.Generator) -> Points:
+        return self.points_at(
+            self.place(
+                list(lattice.draw(self.log_mass, count, rng) * self.steps[:, None] + [[axis[0]] for axis in self.axes])
+            )
+        )
+
+    def surface(self, steps: int = 161) -> tuple[np.ndarray, np.ndarray]:
+        """For plots: the stated coordinates, and the density on them over its peak, on a fine mesh."""
+        log_mass, axis = self.log_mass, np.linspace(-4, 4, steps)
+        for i, own in enumerate(self.axes):
+            log_mass = lattice.resample(log_mass, i, (axis - own[0]) / self.steps[i])
+        mesh = _mesh([axis] * len(self.axes))
+        u = self.place(mesh).reshape(-1, len(mesh))
+        stated, log_slope = self.hierarchy.to_coordinates(self.hierarchy.constrain(u))
+        height = log_mass - self._log_volume(mesh) + (log_slope - self.hierarchy.log_stretch(u)).reshape(log_mass.shape)
+        return stated.reshape(*height.shape, -1), np.exp(height - height.max())
 
     @cached_property
     def error(self) -> float:
@@ -248,12 +270,16 @@ class StepGrid(Grid):
     def log_mass_in_box(self) -> float:
         """The log of the true unnormalised mass inside the bounds, however coarse this grid is."""
         points = {1: 4000, 2: 200}.get(len(self.axes), 24)
-        return self.log_evidence if min(self.log_mass.shape) >= points else StepGrid(self.hierarchy, self.box, points).log_evidence
+        return (
+            self.log_evidence
+            if min(self.log_mass.shape) >= points
+            else StepGrid(self.hierarchy, self.box, points).log_evidence
+        )
 
     def mode(self) -> np.ndarray:
         return self.nodes[0][np.argmax(self.nodes[1])]
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+    def resample(self, count: int, rng: np.random.Generator) -> Points:
         cells = np.unravel_index(rng.choice(self.weights.size, count, p=self.weights.ravel()), self.weights.shape)
         middles = np.array([axis[cell] for axis, cell in zip(self.axes, cells, strict=True)])
         u = self.place(list(middles + rng.uniform(-0.5, 0.5, middles.shape) * self.steps[:, None]))
@@ -294,4 +320,6 @@ def mass_by_range(hierarchy: Hierarchy, steps: int) -> list[tuple[float, float]]
     offsets = scale * np.sinh(mesh)
     log_mass = hierarchy.log_posterior(centre + offsets) + np.log(scale * np.cosh(mesh) * (x[1] - x[0])).sum(axis=1)
     distance = np.abs(offsets).max(axis=1)
-    return [(width, special.logsumexp(log_mass[distance <= width * (1 + 1e-9)])) for width in 2.0 ** np.arange(1, steps + 1)]
+    return [
+        (width, special.logsumexp(log_mass[distance <= width * (1 + 1e-9)])) for width in 2.0 ** np.arange(1, steps + 1)
+    ]

@@ -95,7 +95,9 @@ class Code:
         for _, code in parts:
             self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self.engine.finalize_object()
-        self.density, self.expand = (SimpleNamespace(address=self.engine.get_function_address(name)) for name, _ in parts)
+        self.density, self.expand = (
+            SimpleNamespace(address=self.engine.get_function_address(name)) for name, _ in parts
+        )
         self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(self.density.address)
 
 

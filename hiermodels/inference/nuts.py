@@ -34,7 +34,9 @@ class Sampler:
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         dimensions = hierarchy.dimensions
-        constants = [[*hierarchy.supports[name], *astuple(prior), 0, 0][:4] for name, prior in hierarchy.sampled.items()]
+        constants = [
+            [*hierarchy.supports[name], *astuple(prior), 0, 0][:4] for name, prior in hierarchy.sampled.items()
+        ]
         inputs = hierarchy.graph_inputs() | {"prior_constants": np.array(constants, float)}
         plain = inputs | transport.Transport.identity(dimensions)._asdict()
         code = cache.compiled(hierarchy, plain)
@@ -72,7 +74,10 @@ class Sampler:
         positions, statistics = trace.get_arrow_trace()
         z = np.stack([pyarrow.array(chain.column("z")).flatten().to_numpy() for chain in positions])
         z = z.reshape(chains, tuning.tune + draws, -1)[:, tuning.tune :]
-        kept = {name: np.stack([chain.column(name).to_numpy()[tuning.tune :] for chain in statistics]) for name in STATISTICS}
+        kept = {
+            name: np.stack([chain.column(name).to_numpy()[tuning.tune :] for chain in statistics])
+            for name in STATISTICS
+        }
         return Run(self.transport(np.moveaxis(z, -1, 0)), kept)
 
 

@@ -59,12 +59,13 @@ class Source(ABC):
         """Of a function of the sampled and derived parameters."""
 
     @abstractmethod
-    def _draw(self, count: int, rng: np.random.Generator) -> Points: ...
+    def resample(self, count: int, rng: np.random.Generator) -> Points:
+        """Equally likely points."""
 
     def draw(self, count: int, rng: np.random.Generator) -> Points:
         """Equally likely points, with nothing left integrated out."""
         with np.errstate(all="ignore"):
-            return self.hierarchy.draw_integrated(self._draw(count, rng), rng)
+            return self.hierarchy.draw_integrated(self.resample(count, rng), rng)
 
     def rules(self) -> Iterator[tuple[Rule, bool]]:
         """Each rule, built when first needed, and whether it is the last."""
@@ -100,7 +101,9 @@ class Source(ABC):
         for axis, bins in enumerate(shape):
             if bins > 1:
                 x = remainder[:, axis]
-                edges = arrays.weighted_quantiles(x, weights, special.ndtr(1.5 * special.ndtri(np.arange(1, bins) / bins)))
+                edges = arrays.weighted_quantiles(
+                    x, weights, special.ndtr(1.5 * special.ndtri(np.arange(1, bins) / bins))
+                )
                 cell = cell * bins + np.searchsorted(edges, x)
                 remainder = remainder - np.outer(x, (weights * x) @ remainder / max(weights @ x**2, 1e-300))
         root = np.sqrt(weights)[:, None]
@@ -135,7 +138,7 @@ class Draws(Source):
     def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
         return np.quantile(function(self.full.points), probs)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+    def resample(self, count: int, rng: np.random.Generator) -> Points:
         return take(self.full.points, np.arange(count) * len(self.u) // count)
 
 
@@ -158,5 +161,5 @@ class Single(Source):
     def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
         return np.full(len(probs), function(self.points)[0])
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Points:
+    def resample(self, count: int, rng: np.random.Generator) -> Points:
         return take(self.points, np.zeros(count, int))

@@ -44,7 +44,10 @@ class Transport(NamedTuple):
         return cls(zeros[:, 0], zeros, zeros, np.zeros((*zeros.shape, len(RAMPS))), np.eye(dimensions))
 
     def _slopes(self, first_ramps: np.ndarray) -> list[np.ndarray]:
-        return [np.exp(level + first_ramps @ drift.T) for level, drift in zip(self.log_slopes, self.log_slope_drift, strict=True)]
+        return [
+            np.exp(level + first_ramps @ drift.T)
+            for level, drift in zip(self.log_slopes, self.log_slope_drift, strict=True)
+        ]
 
     def __call__(self, z: Any) -> np.ndarray:
         """``z`` has an array for each coordinate, and these broadcast together. The result has them on a last axis."""
@@ -65,7 +68,9 @@ def _arguments(z: np.ndarray) -> np.ndarray:
 def _quantiles(x: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     """At the knots, from a density that is log-linear between the points ``x``."""
     steps = np.arange(len(x) * 16 - 15) / 16
-    fine, height = (np.interp(steps, np.arange(len(x)), y) for y in (x, np.maximum(log_density - log_density.max(), -300)))
+    fine, height = (
+        np.interp(steps, np.arange(len(x)), y) for y in (x, np.maximum(log_density - log_density.max(), -300))
+    )
     mass = np.exp((height[1:] + height[:-1]) / 2) * np.diff(fine)
     below = np.cumsum(mass) / mass.sum()
     return np.interp(KNOTS, special.ndtri(np.clip(below, 1e-15, 1 - 1e-15)), fine[1:]) + 1e-6 * KNOTS * np.diff(x).min()
@@ -90,7 +95,9 @@ def _scan(evaluate: Callable[[np.ndarray, Any], np.ndarray], rows: np.ndarray) -
     return rows[np.argsort(rows[:, 0])]
 
 
-def _climb(f: newton.BatchFunction, base: np.ndarray, axes: np.ndarray, at: np.ndarray, sd: np.ndarray, best: float) -> np.ndarray:
+def _climb(
+    f: newton.BatchFunction, base: np.ndarray, axes: np.ndarray, at: np.ndarray, sd: np.ndarray, best: float
+) -> np.ndarray:
     """From each ``base`` point, climb along ``axes`` to the ridge. Updates ``at`` and ``sd``; returns the log mass."""
     count = axes.shape[1]
     stencil = 0.5 * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
@@ -108,7 +115,9 @@ def _climb(f: newton.BatchFunction, base: np.ndarray, axes: np.ndarray, at: np.n
         mass[live] = values[:, 0] + np.log(sd[live]).sum(axis=1)
         gain = (bend * move**2).sum(axis=1) / 2
         settled = (gain < 0.05 * count) & (np.abs(np.log(bend)) < 1).all(axis=1)
-        hopeless = mass[live] + np.where(usable, (up - down) ** 2 / bend, 0).sum(axis=1) < max(best, mass.max()) - 2 * RELEVANT
+        hopeless = (
+            mass[live] + np.where(usable, (up - down) ** 2 / bend, 0).sum(axis=1) < max(best, mass.max()) - 2 * RELEVANT
+        )
         live = live[~settled & ~hopeless & np.isfinite(values[:, 0])]
         if not len(live):
             break
@@ -163,7 +172,9 @@ def _interpolate(x: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.nda
     return values[left] + share * (values[left + 1] - values[left])
 
 
-def _across(f: newton.BatchFunction, centres: np.ndarray, axes: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _across(
+    f: newton.BatchFunction, centres: np.ndarray, axes: np.ndarray, sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Quantiles along each axis through each centre, and the log of each centre's mass over a normal's."""
     directions = sd[:, :, None] * axes.T
     quantiles, excess = np.empty((*sd.shape, len(KNOTS))), np.zeros(len(centres))

@@ -32,6 +32,11 @@ class Distribution:
     def from_moments(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
         raise NotImplementedError
 
+    @classmethod
+    def from_link_mode(cls, mode: np.ndarray, sd: np.ndarray) -> Self:
+        """The distribution with this mode, and the curvature there of a normal with this sd, on the link scale."""
+        return cls(mode, sd)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and variance."""
         raise NotImplementedError
@@ -148,6 +153,10 @@ class Gamma(_Shaped):
     def from_moments(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
         return cls(mean * mean / variance, mean / variance)
 
+    @classmethod
+    def from_link_mode(cls, mode: np.ndarray, sd: np.ndarray) -> Self:
+        return cls(sd**-2.0, np.exp(-mode) / sd**2)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mean = self.a / self.b
         return mean, mean / self.b
@@ -181,6 +190,11 @@ class Beta(_Shaped):
     def from_moments(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
         total = mean * (1 - mean) / variance - 1
         return cls(total * mean, total * (1 - mean))
+
+    @classmethod
+    def from_link_mode(cls, mode: np.ndarray, sd: np.ndarray) -> Self:
+        odds = np.exp(mode)
+        return cls((1 + odds) / sd**2, (1 + 1 / odds) / sd**2)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         total = self.a + self.b

@@ -46,7 +46,9 @@ def resample(log_density: np.ndarray, axis: int, x: np.ndarray) -> np.ndarray:
     depth = np.moveaxis(_compress(log_density), axis, -1)
     left = np.minimum(x.astype(int), depth.shape[-1] - 2)
     shallowest = np.minimum(depth[..., left], depth[..., left + 1])
-    return np.moveaxis(_expand(np.maximum(depth @ _interpolation_matrix(depth.shape[-1], x).T, shallowest - 0.1)), -1, axis)
+    return np.moveaxis(
+        _expand(np.maximum(depth @ _interpolation_matrix(depth.shape[-1], x).T, shallowest - 0.1)), -1, axis
+    )
 
 
 def upsample(log_density: np.ndarray, axis: int, factor: int) -> np.ndarray:

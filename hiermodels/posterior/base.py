@@ -1,15 +1,17 @@
 """What every posterior shares: weighted hyperparameter points, and the family's conditional distributions."""
 
+import platform
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from hiermodels import seeds
+from hiermodels import __version__, seeds
 from hiermodels.data import labels
 from hiermodels.errors import ConvergenceWarning, DataError, PriorWarning, did_you_mean
 from hiermodels.families.hierarchy import Hierarchy
@@ -29,6 +31,7 @@ class Posterior:
 
     method = "Posterior"
     is_fixed = False
+    libraries: tuple[str, ...] = ("numpy", "scipy")
 
     def __init__(self, model: "Model", source: Source, seed: int = 0) -> None:
         self.model, self.source, self.seed = model, source, seed
@@ -59,6 +62,13 @@ class Posterior:
         from hiermodels import report
 
         return report.write(self, path, prob, scale, title)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The versions of the libraries that computed this."""
+        return {"hiermodels": __version__, "python": platform.python_version()} | {
+            name: version(name) for name in self.libraries
+        }
 
     @property
     def hyperparameters(self) -> list[str]:
@@ -105,6 +115,12 @@ class Posterior:
         """The posterior of a related hierarchy."""
         return grid.solve(hierarchy)
 
+    def exact_twin(self) -> "Posterior":
+        """The exact posterior of the same model."""
+        if isinstance(self.source, grid.AdaptiveGrid):
+            return self
+        return self.cached(("exact",), lambda: Posterior(self.model, grid.solve(self.hierarchy)))
+
     def refit(self, priors: Mapping[str, Prior]) -> "Posterior":
         model = self.model.replace(priors=priors)
         return Posterior(model, self.solve(model.hierarchy))
@@ -112,6 +128,11 @@ class Posterior:
     def verdict(self) -> tuple[bool, str]:
         """Whether the computation can be trusted, and why."""
         return True, ""
+
+    def cautions(self, thorough: bool = True) -> list[str]:
+        """What a reader should know about the prior's role and the model's fit. The thorough checks need a refit."""
+        failed = [check.message for check in self.hierarchy.checks() if check.failed]
+        return sensitivity.prior_cautions(self, thorough) + failed
 
     def warn_if_doubtful(self, trusted: bool) -> None:
         package = (str(Path(__file__).parents[1]),)

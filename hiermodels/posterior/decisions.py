@@ -61,7 +61,9 @@ def exceedance(
         lowest, highest = effect_type.unlink(np.array([-np.inf, np.inf]))
         value = scales.unshown(float(threshold or 0), scale)
         if not lowest <= value <= highest:
-            raise ValueError(f"The effect lies between {lowest:g} and {highest:g}, so {threshold} is no threshold for it.")
+            raise ValueError(
+                f"The effect lies between {lowest:g} and {highest:g}, so {threshold} is no threshold for it."
+            )
         with np.errstate(divide="ignore"):
             cut = effect_type.link(np.array(value))
         probability = ladder.probability(
@@ -73,7 +75,9 @@ def exceedance(
     probability = np.clip(probability, 0, 1)[codes]
     misses = np.sort(1 - probability)
     flagged = np.searchsorted(misses, 1 - probability, side="right")
-    return pd.DataFrame({"probability": probability, "fdr": np.cumsum(misses)[flagged - 1] / flagged}, index=self.labels)
+    return pd.DataFrame(
+        {"probability": probability, "fdr": np.cumsum(misses)[flagged - 1] / flagged}, index=self.labels
+    )
 
 
 class _Ranking(NamedTuple):
@@ -111,14 +115,18 @@ def _rank(self: "Posterior", functional: np.ndarray, probs: np.ndarray, top: int
             for done, tallies in enumerate(arrays.threaded(rank_draws, parts)):
                 totals += tallies / (batch * batches)
                 progress.update((first + done / len(parts)) / batches)
-            pieces = arrays.threaded(lambda part: np.quantile(held[:, part], probs, axis=0, method="weibull"), arrays.chunks(count, batch))
+            pieces = arrays.threaded(
+                lambda part: np.quantile(held[:, part], probs, axis=0, method="weibull"), arrays.chunks(count, batch)
+            )
             quantiles += np.hstack(list(pieces)) / batches
     return _Ranking(np.round(quantiles).astype(np.int64), *totals[:3], {"highest": totals[3], "lowest": totals[4]})  # type: ignore[call-arg]
 
 
 def _ranking(self: "Posterior", functional: np.ndarray, prob: float, top: int, adjusted: bool) -> _Ranking:
     probs = ladder.interval(prob)
-    return self.cached(("ranks", *functional, prob, top, adjusted), lambda: _rank(self, functional, probs, top, adjusted))
+    return self.cached(
+        ("ranks", *functional, prob, top, adjusted), lambda: _rank(self, functional, probs, top, adjusted)
+    )
 
 
 def ranks(
@@ -140,7 +148,13 @@ def ranks(
         self.require_spread("An adjusted rank")
     ranking = _ranking(self, self.hierarchy.functional(parameter, time), prob, top or 1, adjusted)
     lower, median, upper = ranking.quantiles
-    columns = {"median": median, "lower": lower, "upper": upper, "p_highest": ranking.highest, "p_lowest": ranking.lowest}
+    columns = {
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+        "p_highest": ranking.highest,
+        "p_lowest": ranking.lowest,
+    }
     return pd.DataFrame(columns | ({"p_top": ranking.top} if top else {}), index=self.labels)
 
 

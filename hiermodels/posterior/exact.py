@@ -57,7 +57,9 @@ class EmpiricalBayes(Conditional):
     def verdict(self) -> tuple[bool, str]:
         points, spreads = self.source.full.points, self.hierarchy.spreads if self.model.pooling == "partial" else ()
         zero = " and ".join(name for name in spreads if points[name][0] == 0)
-        boundary = f" The likelihood is highest at {zero} = 0, so the intervals allow no difference there between groups."
+        boundary = (
+            f" The likelihood is highest at {zero} = 0, so the intervals allow no difference there between groups."
+        )
         return True, super().verdict()[1] + boundary * bool(zero)
 
 
@@ -83,14 +85,12 @@ class Exact(Direct):
         return self.hierarchy.coordinates
 
     @cached_property
-    def _adaptive(self) -> "Exact":
-        return Exact(self.model, grid.solve(self.hierarchy)) if isinstance(self.source, grid.StepGrid) else self
-
-    @cached_property
     def error(self) -> float:
         """The estimated error of the hyperparameters' quantiles, as a share of their 95% intervals' width."""
         if isinstance(self.source, grid.StepGrid):
-            own, true = (p.population().drop(list(self.hierarchy.derived), errors="ignore") for p in (self, self._adaptive))
+            own, true = (
+                p.population().drop(list(self.hierarchy.derived), errors="ignore") for p in (self, self.exact_twin())
+            )
             return float((own - true).iloc[:, :3].abs().div(true["upper"] - true["lower"], axis=0).max(axis=None))
         return self.source.error if isinstance(self.source, grid.AdaptiveGrid) else 0.0
 
@@ -99,20 +99,26 @@ class Exact(Direct):
         """The share of the posterior that the grid cuts off."""
         if not isinstance(self.source, grid.StepGrid):
             return self.source.lost_mass if isinstance(self.source, grid.AdaptiveGrid) else 0.0
-        return max(0.0, -float(np.expm1(self.source.log_mass_in_box() - grid.log_evidence(self._adaptive.source))))
+        return max(0.0, -float(np.expm1(self.source.log_mass_in_box() - grid.log_evidence(self.exact_twin().source))))
 
     @property
     def mode(self) -> pd.Series:
         """Where the density on the stated ``coordinates`` is highest."""
         stated = self.hierarchy.to_coordinates(self.hierarchy.constrain(self._grid.mode()[None]))[0][0]
-        return pd.Series(np.where(np.abs(stated) < 1e-40 * self.hierarchy.typical(self.hierarchy.spreads[0]), 0, stated), index=self.coordinates, name="mode")
+        return pd.Series(
+            np.where(np.abs(stated) < 1e-40 * self.hierarchy.typical(self.hierarchy.spreads[0]), 0, stated),
+            index=self.coordinates,
+            name="mode",
+        )
 
     def density(self) -> pd.DataFrame:
         """Each node's stated coordinates, the normalised ``density`` on them, and the node's ``weight``."""
         u, weights = self._grid.nodes
         with np.errstate(all="ignore"):
             stated = self.hierarchy.to_coordinates(self.hierarchy.constrain(u))[0]
-        return pd.DataFrame(stated, columns=self.coordinates).assign(density=np.exp(self._grid.log_density(u)), weight=weights)
+        return pd.DataFrame(stated, columns=self.coordinates).assign(
+            density=np.exp(self._grid.log_density(u)), weight=weights
+        )
 
     def expectation(self, function: Callable[[Mapping[str, np.ndarray]], Any]) -> float:
         """The posterior mean of a function, which gets a mapping from each hyperparameter's name to an array.
@@ -145,7 +151,7 @@ class Exact(Direct):
         improper = [name for name, prior in self.model.priors.items() if not prior.proper]
         if improper or self.model.pooling == "none":
             raise ValueError(f"The marginal likelihood needs pooling and proper priors, and these are not: {improper}.")
-        return grid.log_evidence(self._adaptive.source)
+        return grid.log_evidence(self.exact_twin().source)
 
     def verdict(self) -> tuple[bool, str]:
         if isinstance(self.source, grid.StepGrid):

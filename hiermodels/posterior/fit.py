@@ -39,6 +39,7 @@ class Fit(Posterior):
         self.method = f"{'NUTS' if u.shape[2] else 'Direct draws'}, {u.shape[0]} × {u.shape[1]:,} draws, seed {seed}"
         self.diagnostics = diagnostics or self._diagnose()
 
+    libraries = ("numpy", "scipy", "pymc", "pytensor", "nutpie", "arviz")
     validate = validation.validate
 
     @cached_property
@@ -94,7 +95,13 @@ def check_settings(draws: int, chains: int, tune: int | None, target_accept: flo
 
 
 def sample(
-    model: "Model", draws: int, chains: int, seed: seeds.Seed, tune: int | None, target_accept: float | None, cores: int | None
+    model: "Model",
+    draws: int,
+    chains: int,
+    seed: seeds.Seed,
+    tune: int | None,
+    target_accept: float | None,
+    cores: int | None,
 ) -> Fit:
     """Run NUTS, and run it again more carefully if it fails its checks and the user left the tuning to us."""
     check_settings(draws, chains, tune, target_accept, cores)
@@ -108,7 +115,9 @@ def sample(
         settings |= plan[0]._asdict()
     sampler, attempts = nuts.Sampler(model.hierarchy), []
     for attempt, tuning in enumerate(plan):
-        run = sampler.run(int(draws), int(chains), tuning, int(seeds.stream(seed, "nuts", attempt).integers(2**63)), cores)
+        run = sampler.run(
+            int(draws), int(chains), tuning, int(seeds.stream(seed, "nuts", attempt).integers(2**63)), cores
+        )
         fit = Fit(model, run, seed, settings)
         attempts.append(tuning._asdict() | {"problems": fit.diagnostics.problems})
         if fit.diagnostics.ok:

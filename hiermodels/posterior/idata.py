@@ -50,7 +50,9 @@ class Blocks(BackendArray):
 class Simulation:
     """Everything that follows from draws of the hyperparameters and a seed."""
 
-    def __init__(self, hierarchy: Hierarchy, points: Points, shape: tuple[int, int], seed: int, new_groups: bool = False) -> None:
+    def __init__(
+        self, hierarchy: Hierarchy, points: Points, shape: tuple[int, int], seed: int, new_groups: bool = False
+    ) -> None:
         self.hierarchy, self.points, self.shape, self.seed, self.new_groups = hierarchy, points, shape, seed, new_groups
         self.groups = np.arange(len(hierarchy.data.labels))
         self.block = Blocks(self._likelihood, shape, self.groups).block
@@ -73,7 +75,9 @@ class Simulation:
         starts = range(groups[0] // self.block * self.block, groups[-1] + 1, self.block)
         effects = np.hstack([self._effects(slice(start, start + self.block), self.new_groups) for start in starts])
         values = (effects[:, groups - starts[0]] * self.hierarchy.future_functional({"future": future})).sum(axis=-1)
-        return self.hierarchy.observe(self.points, values, future, seeds.stream(self.seed, "replicates", int(block.start)))
+        return self.hierarchy.observe(
+            self.points, values, future, seeds.stream(self.seed, "replicates", int(block.start))
+        )
 
     def _lazy(self, make: Callable[[slice], np.ndarray], dimension: str, places: np.ndarray) -> xr.Variable:
         blocks = Blocks(make, self.shape, places)
@@ -82,7 +86,10 @@ class Simulation:
 
     def _posterior(self) -> dict[str, Any]:
         hierarchy, terms = self.hierarchy, self.hierarchy.coefficient_names
-        values = {name: np.array(hierarchy.parameter(name, self.points)).reshape(self.shape) for name in hierarchy.parameter_names}
+        values = {
+            name: np.array(hierarchy.parameter(name, self.points)).reshape(self.shape)
+            for name in hierarchy.parameter_names
+        }
         variables: dict[str, Any] = {name: (("chain", "draw"), x) for name, x in values.items() if name not in terms}
         if terms:
             variables["coefficient"] = ("chain", "draw", "term"), np.stack([values[name] for name in terms], axis=-1)
@@ -92,7 +99,9 @@ class Simulation:
             return variables
         blocks = [slice(start, start + self.block) for start in self.groups[:: self.block]]
         effects = np.hstack(list(arrays.threaded(self._effects, blocks))).reshape(*self.shape, len(self.groups), -1)
-        return variables | {name: (("chain", "draw", "group"), effects[..., i]) for i, name in enumerate(hierarchy.effects)}
+        return variables | {
+            name: (("chain", "draw", "group"), effects[..., i]) for i, name in enumerate(hierarchy.effects)
+        }
 
     def tree(self, statistics: Mapping[str, np.ndarray], attrs: Mapping[str, Any]) -> xr.DataTree:
         hierarchy, design = self.hierarchy, self.hierarchy.replicates
@@ -114,7 +123,9 @@ class Simulation:
         indexes, datasets = xr.Dataset(coords=coords), {}
         for node, variables in nodes.items():
             if variables:
-                bare = xr.Dataset(variables, attrs={"sample_dims": ["chain", "draw"]} if node != "observed_data" else {})
+                bare = xr.Dataset(
+                    variables, attrs={"sample_dims": ["chain", "draw"]} if node != "observed_data" else {}
+                )
                 datasets[node] = bare.assign_coords(indexes[list(bare.dims)].coords)
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs)} | datasets)
 

@@ -78,7 +78,9 @@ def summarise(source: Source, build: Components, probs: np.ndarray, exists: np.n
         merged = components.pooled(rule.size)
         # The guide shows changes that the quantiles hide: those near zero, and those between whole numbers.
         if isinstance(merged, Compound):
-            quantiles, guide = mixture.count_quantiles(merged, rule.weights, probs, None if before is None else before[:count])
+            quantiles, guide = mixture.count_quantiles(
+                merged, rule.weights, probs, None if before is None else before[:count]
+            )
             guide_tolerance = tolerance
         else:
             start = None if before is None else before[count + 2 :]
@@ -92,7 +94,9 @@ def summarise(source: Source, build: Components, probs: np.ndarray, exists: np.n
             return values, (share**1.5 + np.sqrt(share) * variation + variation**2 < tolerance / 4) & (rule.size > 1)
         change = np.abs(values - before)
         width = np.maximum(quantiles[-1] - quantiles[0], isinstance(merged, Compound))
-        steady = (change[: count + 2] <= tolerance * width).all(axis=0) & (change[count + 2 :] <= guide_tolerance).all(axis=0)
+        steady = (change[: count + 2] <= tolerance * width).all(axis=0) & (change[count + 2 :] <= guide_tolerance).all(
+            axis=0
+        )
         return values, steady & (share < 0.25)
 
     summary = _climb(source, exists.shape[1], step)[: count + 2]
@@ -109,7 +113,9 @@ def average(source: Source, count: int, function: Callable[[Points, np.ndarray],
         spread = rule.weights @ values.reshape(len(rule.weights), rule.size, -1).var(axis=1)
         if before is None:
             return mean, (spread < source.tolerance**2) & (rule.size > 1) & (count > 10_000)
-        return mean, (np.abs(mean - before)[0] < source.tolerance / 4) & (spread < 0.01) & (len(rule.weights) * count > 1000)
+        return mean, (np.abs(mean - before)[0] < source.tolerance / 4) & (spread < 0.01) & (
+            len(rule.weights) * count > 1000
+        )
 
     return _climb(source, count, step)[0]
 
@@ -122,6 +128,17 @@ def probability(source: Source, count: int, build: Components, event: Callable[.
         value = (rule.weights @ event(components.pooled(rule.size), rows))[None]
         if before is None or len(rule.weights) * count < 5000:
             return value, np.zeros(len(rows), bool)
-        return value, (np.abs(value - before)[0] < source.tolerance / 4) & ~(_merged_variation(components, rule)[0] > 0.25)
+        return value, (np.abs(value - before)[0] < source.tolerance / 4) & ~(
+            _merged_variation(components, rule)[0] > 0.25
+        )
 
     return np.clip(_climb(source, count, step)[0], 0, 1)
+
+
+def on_rule(rule: Rule, components: Distribution | Compound, probs: np.ndarray) -> np.ndarray:
+    """Quantiles on one rule, for when plotting accuracy is enough."""
+    merged = components.pooled(rule.size)
+    with np.errstate(all="ignore"):
+        if isinstance(merged, Compound):
+            return mixture.count_quantiles(merged, rule.weights, probs, None)[0]
+        return merged.unlink(mixture.link_quantiles(merged, rule.weights, probs, None, 0.01))

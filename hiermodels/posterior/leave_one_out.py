@@ -30,7 +30,9 @@ class LeftOut(NamedTuple):
 
 
 def _average(score: Score, weights: np.ndarray, log_predictive: np.ndarray) -> np.ndarray:
-    means = [(weights * np.where(weights > 0, x, 0)).sum(axis=0) for x in (score.lower_tail, score.upper_tail, score.centre)]
+    means = [
+        (weights * np.where(weights > 0, x, 0)).sum(axis=0) for x in (score.lower_tail, score.upper_tail, score.centre)
+    ]
     return np.array([log_predictive, *means])
 
 
@@ -93,7 +95,9 @@ def outliers(self: "Posterior", parameter: str | None = None, *, fdr: float = 0.
     sides = {} if whole_line else {"lower_tail": result.lower_tail, "upper_tail": np.minimum(result.upper_tail, 1)}
     columns = {"observed": hierarchy.observed(functional)[0], **sides, "p_value": p_value, "q_value": q_value}
     columns |= {"outlier": q_value <= fdr, "centre_shift": centre - result.centre}
-    return pd.DataFrame(columns | {"influence": np.maximum(result.log_likelihood - result.log_predictive, 0)}, index=self.labels)
+    return pd.DataFrame(
+        columns | {"influence": np.maximum(result.log_likelihood - result.log_predictive, 0)}, index=self.labels
+    )
 
 
 def loo(self: "Posterior") -> pd.Series:

@@ -55,7 +55,9 @@ def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
     }
     data = collect(table, group, roles, summary_rows=False)
     if set(data.dated) != set(fitted.dated) & set(roles):
-        raise DataError(f"Column {fitted.names['time']!r} must hold {'dates' if 'time' in fitted.dated else 'numbers'}, as in the fit.")
+        raise DataError(
+            f"Column {fitted.names['time']!r} must hold {'dates' if 'time' in fitted.dated else 'numbers'}, as in the fit."
+        )
     position = labels.locate(fitted.labels, data.labels) if group else np.full(len(data.labels), -1)
     new = position < 0
     if new.any():
@@ -66,20 +68,31 @@ def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
     frame = data.to_frame().iloc[:, 0 if group else 1 :].assign(seen=~new[data.codes])
     if not table.from_file:
         frame.index = table.frame.index[table.rows]
-    future = hierarchy.future(data.values, len(table)) if len(roles) == len(hierarchy.future_roles) else np.ones(len(table))
+    future = (
+        hierarchy.future(data.values, len(table)) if len(roles) == len(hierarchy.future_roles) else np.ones(len(table))
+    )
     return Request(data, frame, groups, future)
 
 
-def _new_designs(hierarchy: Hierarchy, table: Table, group: list[str], data: Dataset, position: np.ndarray) -> np.ndarray:
+def _new_designs(
+    hierarchy: Hierarchy, table: Table, group: list[str], data: Dataset, position: np.ndarray
+) -> np.ndarray:
     """The design of each unseen group. A seen group keeps its covariates, and may not be given others."""
     design, new = hierarchy.design, (position < 0)[data.codes]
     numeric = [name for name, levels in design.levels.items() if levels is None]
-    options: dict[str, Any] = {"categorical": set(design.levels) - set(numeric), "numerical": numeric, "summary_rows": False}
+    options: dict[str, Any] = {
+        "categorical": set(design.levels) - set(numeric),
+        "numerical": numeric,
+        "summary_rows": False,
+    }
     for name in filter(table.has, design.levels):
         stated = ~new & (table.labels([name])[0] >= 0)
         if stated.any():
             seen = collect(table.take(np.flatnonzero(stated)), group, {}, covariates=[name], **options)
-            given, own = seen.covariates[name], hierarchy.data.covariates[name][labels.locate(hierarchy.data.labels, seen.labels)]
+            given, own = (
+                seen.covariates[name],
+                hierarchy.data.covariates[name][labels.locate(hierarchy.data.labels, seen.labels)],
+            )
             differs = ~np.isclose(given, own, rtol=1e-6, atol=0) if name in numeric else given != own
             if differs.any():
                 raise DataError(
@@ -94,7 +107,9 @@ def _new_designs(hierarchy: Hierarchy, table: Table, group: list[str], data: Dat
 
 def observation_summary(self: "Posterior", rows: Stats, probs: np.ndarray) -> np.ndarray:
     exists = self.hierarchy.observation_moments(rows) | self.is_fixed
-    return ladder.summarise(self.source, lambda points, part: self.hierarchy.observation(points, take(rows, part)), probs, exists)
+    return ladder.summarise(
+        self.source, lambda points, part: self.hierarchy.observation(points, take(rows, part)), probs, exists
+    )
 
 
 def predict(
@@ -127,7 +142,9 @@ def predict(
     return frame.assign(**ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
 
 
-def _joint_draws(self: "Posterior", request: Request, draws: int, effect: bool, seed: Seed) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _joint_draws(
+    self: "Posterior", request: Request, draws: int, effect: bool, seed: Seed
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows and their draws, a block at a time. Rows of one group share its effect."""
     hierarchy, codes = self.hierarchy, request.data.codes
     key = [] if seed is None else [as_integer(seed)]
@@ -141,7 +158,9 @@ def _joint_draws(self: "Posterior", request: Request, draws: int, effect: bool, 
         for part in arrays.chunks(len(members), draws):
             rows = members[part]
             future = request.future[rows]
-            values = (effects[:, codes[rows] - block.start] * hierarchy.future_functional({"future": future})).sum(axis=-1)
+            values = (effects[:, codes[rows] - block.start] * hierarchy.future_functional({"future": future})).sum(
+                axis=-1
+            )
             yield rows, values if effect else hierarchy.observe(points, values, future, rng)
 
 

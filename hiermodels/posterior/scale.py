@@ -42,3 +42,7 @@ def of_parameter(name: str, scale: Scale, hierarchy: Hierarchy) -> Scale:
     if name in hierarchy.centres or (hierarchy.link_name == "identity" and name in hierarchy.coefficient_names):
         return scale
     return scale if hierarchy.link_name == "identity" and scale != "exp" and name != "rho" else None
+
+
+def label(text: str, scale: Scale) -> str:
+    return text if scale is None else f"exp({text})" if scale == "exp" else f"{text} × {scale:,.10g}"

@@ -63,7 +63,9 @@ def sensitivity(self: "Posterior", prob: float = 0.95, *, scale: Scale = None) -
 
     table = pd.concat({name: headline(p, scale) for name, p in posteriors.items()}, names=["prior"]).swaplevel()
     table = table.loc[table.index.unique("parameter")]
-    limits = np.array([headline(p, None).drop(list(hierarchy.spreads))[["lower", "upper"]] for p in posteriors.values()])
+    limits = np.array(
+        [headline(p, None).drop(list(hierarchy.spreads))[["lower", "upper"]] for p in posteriors.values()]
+    )
     change = float((np.ptp(limits, axis=0).max(axis=1) / np.diff(limits)[..., 0].min(axis=0)).max())
     size = f"{change:.0%} of" if change < 2 else f"{change:.2g} times"
     verdict = "drives the answer, so choose it with care" if change > MATERIAL_CHANGE else "makes little difference"
@@ -99,7 +101,10 @@ def centre_far_from_groups(self: "Posterior") -> str | None:
         values, functional = hierarchy.parameter(name, rule.points), hierarchy.functional(effect)
         observed = hierarchy.observed(functional)[0]
         observed = observed[np.isfinite(observed)]
-        below, above = (rule.point_weights @ side for side in (values < observed.min(initial=np.inf), values > observed.max(initial=-np.inf)))
+        below, above = (
+            rule.point_weights @ side
+            for side in (values < observed.min(initial=np.inf), values > observed.max(initial=-np.inf))
+        )
         if len(observed) and max(below, above) > 0.5:
             median = tables.parameter_summary(self, name, PROBS)[1]
             lowest, highest = hierarchy.own_limits(functional)
@@ -111,15 +116,15 @@ def centre_far_from_groups(self: "Posterior") -> str | None:
     return None
 
 
-def prior_cautions(self: "Posterior") -> list[str]:
-    """Every sign that the prior drives the answer or conflicts with the data."""
+def prior_cautions(self: "Posterior", thorough: bool) -> list[str]:
+    """Every sign that the prior drives the answer and, if ``thorough``, that it conflicts with the data."""
     if self.is_fixed or self.model.pooling == "none":
         return []
     reasons = self.hierarchy.prior_driven() if self.model.pooling == "partial" else []
     if has_few_groups(self):
         reasons = ["there are fewer than five groups with data", *reasons]
     cautions = [f"The prior drives the answer, because {' and '.join(reasons)}."] if reasons else []
-    return cautions + list(filter(None, [centre_far_from_groups(self)])) + _conflicts(self)
+    return cautions + list(filter(None, [centre_far_from_groups(self)])) + (_conflicts(self) if thorough else [])
 
 
 def has_few_groups(self: "Posterior") -> bool:

@@ -1,16 +1,17 @@
 """A posterior in a few lines, as text and as HTML."""
 
 import html
-import re
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from hiermodels.posterior import scale as scales
 from hiermodels.posterior import sensitivity
 from hiermodels.posterior.scale import Scale
+from hiermodels.text import printable
 
 if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
@@ -18,17 +19,12 @@ if TYPE_CHECKING:
 POOLING = {"partial": "partial pooling", "complete": "complete pooling", "none": "no pooling"}
 
 
-def printable(text: Any) -> str:
-    """Text with control characters spelled out, so that a label cannot command a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
-
-
-def number(value: float, spread: float = np.inf) -> str:
-    """Four significant figures, or as many more as it takes to show differences of ``spread``."""
+def number(value: float, spread: float = np.inf, least: int = 4) -> str:
+    """At ``least`` some significant figures, or as many more as it takes to show differences of ``spread``."""
     if np.isnan(value):
         return "-"
     extra = np.log10(abs(value) / spread) if 0 < spread < abs(value) < np.inf else 0
-    digits = int(np.clip(np.ceil(extra) + 2, 4, 15))
+    digits = int(np.clip(np.ceil(extra) + 2, least, 15))
     return f"{value:,.0f}" if 10.0**digits <= abs(value) + 0.5 < 1e13 else f"{value:.{digits}g}"
 
 
@@ -67,14 +63,21 @@ class Summary:
             return "\n".join(textwrap.fill(prefix + printable(line), 110, subsequent_indent="  ") for line in lines)
 
         tables = [f"{printable(name)}\n{as_text(table)}" for name, table in self.tables.items()]
-        parts = [wrapped([self.title, *self.notes]), *tables, wrapped(self.footnotes), wrapped(self.cautions, "Warning: ")]
+        parts = [
+            wrapped([self.title, *self.notes]),
+            *tables,
+            wrapped(self.footnotes),
+            wrapped(self.cautions, "Warning: "),
+        ]
         return "\n\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
         def lines(texts: list[str], prefix: str = "") -> str:
             return f"<p>{'<br>'.join(prefix + html.escape(text) for text in texts)}</p>" if texts else ""
 
-        tables = "".join(f"<p><b>{html.escape(name)}</b></p>{formatted(table).to_html()}" for name, table in self.tables.items())
+        tables = "".join(
+            f"<p><b>{html.escape(name)}</b></p>{formatted(table).to_html()}" for name, table in self.tables.items()
+        )
         # The classes stop a notebook from typesetting a label such as $x$.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.title)}</b></p>{lines(self.notes)}'
@@ -90,7 +93,9 @@ def _moment_notes(tables: list[pd.DataFrame], scale: Scale) -> list[str]:
     for missing, what in ((rows["mean"], "mean or sd"), (rows["sd"] & ~rows["mean"], "sd")):
         if missing.any():
             names = ", ".join(rows.index[missing])
-            notes.append(f"No {what} exists for {names}: the posterior's tail is too heavy. Use the median and interval.")
+            notes.append(
+                f"No {what} exists for {names}: the posterior's tail is too heavy. Use the median and interval."
+            )
     return notes
 
 
@@ -100,7 +105,10 @@ def summary(self: "Posterior", prob: float = 0.95, *, scale: Scale = None, rows:
     title = f"{hierarchy.title} model of {len(self.labels):,} groups, {POOLING[model.pooling]}. {self.method}."
     stated = "; ".join(f"{name} ~ {prior}" for name, prior in model.priors.items())
     notes = [*model.notes, *([f"Priors: {stated}."] if stated and not self.is_fixed else [])]
-    notes.append(f"Intervals are {100 * prob:g}%, equal-tailed." + (f" Effects are shown × {scale:,g}." if scale and scale != "exp" else ""))
+    notes.append(
+        f"Intervals are {100 * prob:g}%, equal-tailed."
+        + (f" Shown: {scales.label('effects', scale)}." if scale else "")
+    )
 
     overall = [self.population(prob, scale=scale)]
     if model.pooling == "partial":
@@ -108,16 +116,22 @@ def summary(self: "Posterior", prob: float = 0.95, *, scale: Scale = None, rows:
     tables = {"Population": pd.concat(overall)} if len(overall[0]) else {}
     unbounded = []
     for effect in hierarchy.effects:
-        table, heading = self.groups(effect, prob, scale=scale), f"Groups: {effect}, {hierarchy.effect_label(effect)}"
+        table, heading = (
+            self.groups(effect, prob, scale=scale),
+            f"Groups: {effect}, {scales.label(hierarchy.effect_label(effect), scale)}",
+        )
         unbounded.append(table[["mean", "sd"]].sum(skipna=False).to_frame(f"some groups' {effect}").T)
         if rows is not None and len(table) > rows:
             order = np.argsort(-table["median"].to_numpy(), kind="stable")
             half = min(5, rows // 2)
-            table, heading = table.iloc[[*order[:half], *order[len(order) - half :]]], f"{heading} (the {half} highest and {half} lowest)"
+            table, heading = (
+                table.iloc[[*order[:half], *order[len(order) - half :]]],
+                f"{heading} (the {half} highest and {half} lowest)",
+            )
         tables[heading] = table
 
     footnotes = _moment_notes(overall + unbounded, scale)
-    cautions = sensitivity.prior_cautions(self) + [check.message for check in hierarchy.checks() if check.failed]
+    cautions = self.cautions()
     if sensitivity.has_few_groups(self):
         result = self.sensitivity(prob, scale=scale)
         tables["Prior sensitivity"] = result.table

@@ -45,14 +45,18 @@ def effect_summary(self: "Posterior", stats: Stats, functional: np.ndarray, prob
     exists = self.hierarchy.effect_moments(stats, functional) | self.is_fixed
 
     def build(points: Any, rows: np.ndarray) -> Any:
-        return self.hierarchy.effect(points, take(stats, rows), functional if functional.ndim == 1 else functional[rows])
+        return self.hierarchy.effect(
+            points, take(stats, rows), functional if functional.ndim == 1 else functional[rows]
+        )
 
     return ladder.summarise(self.source, build, probs, exists)
 
 
 def group_summary(self: "Posterior", functional: np.ndarray, probs: np.ndarray) -> np.ndarray:
     stats, codes = self.hierarchy.distinct
-    return self.cached(("groups", *functional, *probs), lambda: effect_summary(self, stats, functional, probs))[:, codes]
+    return self.cached(("groups", *functional, *probs), lambda: effect_summary(self, stats, functional, probs))[
+        :, codes
+    ]
 
 
 def frame(rows: Mapping[str, np.ndarray], name: str = "parameter") -> pd.DataFrame:
@@ -108,7 +112,12 @@ def unseen(self: "Posterior", covariates: Mapping[str, Any] | None, named: Mappi
 
 
 def new_group(
-    self: "Posterior", prob: float = 0.95, *, scale: Scale = None, covariates: Mapping[str, Any] | None = None, **named: Any
+    self: "Posterior",
+    prob: float = 0.95,
+    *,
+    scale: Scale = None,
+    covariates: Mapping[str, Any] | None = None,
+    **named: Any,
 ) -> pd.DataFrame:
     """The effect of a group that has not been seen, as in ``population``.
 
@@ -135,7 +144,9 @@ def heterogeneity(self: "Posterior", prob: float = 0.95, *, scale: Scale = None)
             return np.sqrt(hierarchy.between_variance(points, functional))
 
         exists = (True, True) if self.is_fixed else hierarchy.between_sd_moments(spread)
-        rows[f"sd_{name}"] = scales.summary(function_summary(self, sd, probs, exists), None if scale == "exp" else scale)
+        rows[f"sd_{name}"] = scales.summary(
+            function_summary(self, sd, probs, exists), None if scale == "exp" else scale
+        )
     rows |= {name: function_summary(self, f, probs, (True, True)) for name, f in hierarchy.heterogeneity().items()}
     return frame(rows)
 

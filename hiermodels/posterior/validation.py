@@ -50,7 +50,9 @@ def standard_scores(draws: np.ndarray, quantiles: np.ndarray, probs: np.ndarray 
     with np.errstate(all="ignore"):
         size = np.fmin(array_stats.ess(not_above.astype(float), method="mean"), draws.size)
     # The signed root of the binomial deviance is close to normal even far out in a tail.
-    return np.sign(share - probs) * np.sqrt(2 * size * np.abs(special.rel_entr(share, probs) + special.rel_entr(1 - share, 1 - probs)))
+    return np.sign(share - probs) * np.sqrt(
+        2 * size * np.abs(special.rel_entr(share, probs) + special.rel_entr(1 - share, 1 - probs))
+    )
 
 
 def validate(self: "Fit", exact: "Posterior | None" = None) -> Validation:
@@ -58,7 +60,7 @@ def validate(self: "Fit", exact: "Posterior | None" = None) -> Validation:
 
     The threshold allows for the number of comparisons: a correct fit fails about once in a thousand.
     """
-    exact = exact or self.cached(("exact",), self.model.exact)
+    exact = exact or self.exact_twin()
     hierarchy, posterior, compared = self.hierarchy, self.idata["posterior"], {}
     for name in hierarchy.parameter_names:
         draws = posterior["coefficient"].sel(term=name) if name in hierarchy.coefficient_names else posterior[name]

@@ -1,25 +1,17 @@
 """Effects, observations and leave-one-out scores, given the variance parameters."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from itertools import combinations
-from math import inf, log, pi
-from typing import Any, NamedTuple
+from math import pi
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from hiermodels.priors import LKJ, Flat, HalfNormal, LogFlat, LogNormal, Prior
-from hiermodels.priors import Normal as NormalPrior
 from hiermodels.errors import listing
-from hiermodels.families.hierarchy import REAL, Hierarchy, Points, Score, Stats, rounded, take
-from hiermodels.families.tails import POSITIVE, Ray
-from hiermodels.maths import arrays, matrices, newton
-from hiermodels.maths.distributions import Normal
-
-
 from hiermodels.families.gaussian.propriety import GaussianPropriety
+from hiermodels.families.hierarchy import Points, Score, Stats, take
+from hiermodels.maths import arrays, matrices
+from hiermodels.maths.distributions import Normal
 
 
 class Blend(NamedTuple):
@@ -60,7 +52,9 @@ class GaussianHierarchy(GaussianPropriety):
         points = self.points(values | {"coefficients": np.empty((1, 0))})
         if self.integrated and self.centres[0] in hyperparameters:
             del points["means_covariance"]
-            points["means"] = np.array([[hyperparameters[name] * scale for name, (_, scale) in self.coefficient_slots.items()]])
+            points["means"] = np.array(
+                [[hyperparameters[name] * scale for name, (_, scale) in self.coefficient_slots.items()]]
+            )
         return points
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
@@ -82,7 +76,9 @@ class GaussianHierarchy(GaussianPropriety):
         return Normal.from_moments(self.parameter(name, points)[:, None], variance)
 
     def _centres(self, points: Points, stats: Stats) -> np.ndarray:
-        return points["means"].reshape(len(points["means"]), len(self.effects), -1).transpose(1, 0, 2) @ stats["design"].T
+        return (
+            points["means"].reshape(len(points["means"]), len(self.effects), -1).transpose(1, 0, 2) @ stats["design"].T
+        )
 
     def _centre_covariance(self, points: Points, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The covariance, due to the coefficients, between the centres at two designs."""
@@ -110,7 +106,9 @@ class GaussianHierarchy(GaussianPropriety):
         mean = (own * (centres - estimate) + weights * self._centres(points, {"design": step})).sum(axis=0)
         variance = variance + matrices.quadratic(uncertain, own)
         if step.any():
-            variance = variance + 2 * (own * matrices.apply(self._centre_covariance(points, design, step), weights)).sum(axis=0)
+            variance = variance + 2 * (
+                own * matrices.apply(self._centre_covariance(points, design, step), weights)
+            ).sum(axis=0)
             variance += matrices.quadratic(self._centre_covariance(points, step, step), weights)
         return mean, variance
 
@@ -139,7 +137,9 @@ class GaussianHierarchy(GaussianPropriety):
         index = [self.coefficient_slots[name][0] for name in names]
         count = int(np.clip(nodes ** (1 / len(index)), 2, 2001))
         # Even steps cope with a function that jumps; with room for only a few nodes, Gauss–Hermite does better.
-        z, weights = special.roots_hermitenorm(count) if count < 30 else (x := np.linspace(-7, 7, count), np.exp(-x * x / 2))
+        z, weights = (
+            special.roots_hermitenorm(count) if count < 30 else (x := np.linspace(-7, 7, count), np.exp(-x * x / 2))
+        )
         mesh = np.indices([count] * len(index)).reshape(len(index), -1)
         root = np.linalg.cholesky(points["means_covariance"][:, index][:, :, index])
         kept = {name: values for name, values in points.items() if name != "means_covariance"}
@@ -159,14 +159,20 @@ class GaussianHierarchy(GaussianPropriety):
         return matrices.quadratic(self._blend(points, stats).shrink, functional[:, None, None])
 
     def between_variance(self, points: Points, functional: np.ndarray) -> np.ndarray:
-        return matrices.quadratic(self._relative_spread(points)[0], functional[:, None, None])[:, 0] * points["sigma"] ** 2
+        return (
+            matrices.quadratic(self._relative_spread(points)[0], functional[:, None, None])[:, 0] * points["sigma"] ** 2
+        )
 
     def _misfit(self, points: Points, stats: Stats) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each estimate's distance from its centre, its precision, and the rest of the group's log likelihood."""
         precision, log_determinant = self._precision(points, stats)
         variance = points["sigma"][:, None] ** 2
         rest = stats["rows"] * np.log(2 * pi * variance) + stats["within"] / variance + log_determinant
-        return stats["estimate"].T[:, None] - self._centres(points, stats), precision, self._row_constant(stats) - rest / 2
+        return (
+            stats["estimate"].T[:, None] - self._centres(points, stats),
+            precision,
+            self._row_constant(stats) - rest / 2,
+        )
 
     def group_log_likelihood(self, points: Points, stats: Stats) -> np.ndarray:
         residual, precision, rest = self._misfit(points, stats)
@@ -185,7 +191,9 @@ class GaussianHierarchy(GaussianPropriety):
         at_mean = np.eye(1, design.shape[1])
         centre = self._centres(points, {"design": at_mean})
         if included:
-            centre = centre - matrices.apply(self._centre_covariance(points, at_mean.repeat(len(design), 0), design), pull)
+            centre = centre - matrices.apply(
+                self._centre_covariance(points, at_mean.repeat(len(design), 0), design), pull
+            )
             residual = matrices.apply(inverse.swapaxes(0, 1), residual)
         if functional is None:
             upper = special.chdtrc(self._rank(stats), distance)
@@ -204,6 +212,9 @@ class GaussianHierarchy(GaussianPropriety):
         mean, variance = self._conditional(points, rows, self.future_functional(rows))
         return Normal.from_moments(mean, variance + self._noise(points, rows["future"]) ** 2)
 
+    def own_estimate(self, points: Points, stats: Stats, functional: np.ndarray, size: np.ndarray) -> Normal:
+        mean, variance = self._conditional(points, stats, functional)
+        return Normal.from_moments(mean, variance + points["sigma"][:, None] ** 2 / size)
+
     def observe(self, points: Points, effect: np.ndarray, future: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return Normal(effect, self._noise(points, future)).sample(rng)
-

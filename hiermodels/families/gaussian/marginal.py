@@ -3,20 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import combinations
-from math import inf, log, pi
-from typing import Any, NamedTuple
+from math import log, pi
+from typing import Any
 
 import numpy as np
-from scipy import special
 
+from hiermodels.families.hierarchy import REAL, Hierarchy, Points, Stats, rounded
+from hiermodels.families.tails import POSITIVE
+from hiermodels.maths import matrices
+from hiermodels.maths.distributions import Normal
 from hiermodels.priors import LKJ, Flat, HalfNormal, LogFlat, LogNormal, Prior
 from hiermodels.priors import Normal as NormalPrior
-from hiermodels.errors import listing
-from hiermodels.families.hierarchy import REAL, Hierarchy, Points, Score, Stats, rounded, take
-from hiermodels.families.tails import POSITIVE, Ray
-from hiermodels.maths import arrays, matrices, newton
-from hiermodels.maths.distributions import Normal
 
 
 class GaussianMarginal(Hierarchy):
@@ -70,7 +67,10 @@ class GaussianMarginal(Hierarchy):
         for centre, effect in zip(self.centres, self.effects, strict=True):
             prefix = f"{effect}:" if len(self.effects) > 1 else ""
             names = [centre, *(prefix + term for term in self.design.terms)]
-            slots |= {name: (len(slots) + i, scale) for i, (name, scale) in enumerate(zip(names, [1.0, *self.design.scale], strict=True))}
+            slots |= {
+                name: (len(slots) + i, scale)
+                for i, (name, scale) in enumerate(zip(names, [1.0, *self.design.scale], strict=True))
+            }
         return slots
 
     def _ranges(self) -> dict[str, tuple[float, float]]:
@@ -230,7 +230,10 @@ class GaussianMarginal(Hierarchy):
         weighted = (precision @ sums.reshape(len(sums), -1)).reshape(*precision.shape[:3], *sums.shape[1:])
         matrix = np.repeat(prior[:, :, None], precision.shape[2], axis=2)
         for a, b in np.ndindex(effects, effects):
-            source, target = ([[*range(width), width + e] for e in (a, b)], [[*range(e * width, (e + 1) * width), -1] for e in (a, b)])
+            source, target = (
+                [[*range(width), width + e] for e in (a, b)],
+                [[*range(e * width, (e + 1) * width), -1] for e in (a, b)],
+            )
             matrix[np.ix_(*target)] += weighted[a, b].transpose(1, 2, 0)[np.ix_(*source)]
         swept, log_determinant = matrices.sweep(matrix)
         variance = points["sigma"] ** 2
@@ -266,7 +269,12 @@ class GaussianMarginal(Hierarchy):
         totals = np.array([self.freedom if self.pooling == "none" else rows, within, self.known_sigma or 0])
         if self.pooling == "none":
             return {"totals": totals}
-        return patterns | {"groups": sums[:, 0, 0], "sums": sums, "coefficient_prior": self._prior_matrix, "totals": totals}
+        return patterns | {
+            "groups": sums[:, 0, 0],
+            "sums": sums,
+            "coefficient_prior": self._prior_matrix,
+            "totals": totals,
+        }
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
         from hiermodels.families.graphs import gaussian

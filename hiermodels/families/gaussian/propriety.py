@@ -1,25 +1,16 @@
 """When the posterior is proper, which moments it has, and when the likelihood has a maximum."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
 from itertools import combinations
-from math import inf, log, pi
-from typing import Any, NamedTuple
+from math import inf
 
 import numpy as np
-from scipy import special
 
-from hiermodels.priors import LKJ, Flat, HalfNormal, LogFlat, LogNormal, Prior
-from hiermodels.priors import Normal as NormalPrior
 from hiermodels.errors import listing
-from hiermodels.families.hierarchy import REAL, Hierarchy, Points, Score, Stats, rounded, take
-from hiermodels.families.tails import POSITIVE, Ray
-from hiermodels.maths import arrays, matrices, newton
-from hiermodels.maths.distributions import Normal
-
-
 from hiermodels.families.gaussian.marginal import GaussianMarginal
+from hiermodels.families.hierarchy import Points, Stats
+from hiermodels.families.tails import Ray
+from hiermodels.maths import matrices, newton
 
 
 class GaussianPropriety(GaussianMarginal):
@@ -41,7 +32,9 @@ class GaussianPropriety(GaussianMarginal):
 
     def _growing_ray(self, names: tuple[str, ...], likelihood: float, coefficients: np.ndarray, cause: str) -> Ray:
         orders = dict.fromkeys(names, 1.0) | dict(zip(self.coefficient_slots, coefficients * 1.0, strict=True))
-        for effect, spread, block in zip(self.effects, self.spreads, np.split(coefficients, len(self.effects)), strict=True):
+        for effect, spread, block in zip(
+            self.effects, self.spreads, np.split(coefficients, len(self.effects)), strict=True
+        ):
             orders[f"new {effect}"] = float(spread in names or block.any())
         return Ray(orders, likelihood, cause, names)
 
@@ -118,4 +111,3 @@ class GaussianPropriety(GaussianMarginal):
         ones = [float(name in self.spreads) for name in self.sampled]
         best = unpack(newton.best_maximum(objective, np.outer([1, 0.2, 0.01], ones), range(count))[None])
         return best | {"means": self.pooled_fit + self._solve(best, no_prior)[0][:-1, -1].T}
-

@@ -55,7 +55,9 @@ def beta_binomial_likelihood(hierarchy: CountHierarchy, values: Variables, input
         return sum(sign * log_rising(a, inputs[k], inputs[f"{k}_weight"]) for k, (a, sign) in shapes.items())
     events, trials, repeats = inputs["events"], inputs["size"], inputs.get("repeats", 1)
     if hierarchy.pooling == "complete":
-        return log_prior - (repeats * (events * pt.log1p(beta / alpha) + (trials - events) * pt.log1p(alpha / beta))).sum()
+        return (
+            log_prior - (repeats * (events * pt.log1p(beta / alpha) + (trials - events) * pt.log1p(alpha / beta))).sum()
+        )
     both = log_rising(alpha, events, repeats) + log_rising(beta, trials - events, repeats)
     return log_prior + both - log_rising(alpha + beta, trials, repeats)
 
@@ -96,7 +98,9 @@ def _record(values: Variables, **derived: Any) -> None:
             pm.Deterministic(name, value)
 
 
-def _link_effect(alpha: Any, beta: Any, mode: Any, sd: Any, log_density: Callable[..., Any], draw: Callable[..., Any]) -> Any:
+def _link_effect(
+    alpha: Any, beta: Any, mode: Any, sd: Any, log_density: Callable[..., Any], draw: Callable[..., Any]
+) -> Any:
     """θ on the link scale, as an offset from its conditional mode in units of its conditional sd.
 
     The prior on θ is unchanged. A group with little data ends up non-centred, and one with much data centred.

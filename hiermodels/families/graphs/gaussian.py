@@ -45,10 +45,14 @@ def _centres(hierarchy: GaussianMarginal) -> list[Any]:
         start = hierarchy.pooled_fit[index] / scale
         coefficients[name] = hyperpriors.variable(label, hierarchy.priors[name], start, spread / scale)
     if hierarchy.coefficient_names:
-        pm.Deterministic("coefficient", pt.stack([coefficients[name] for name in hierarchy.coefficient_names]), dims="term")
+        pm.Deterministic(
+            "coefficient", pt.stack([coefficients[name] for name in hierarchy.coefficient_names]), dims="term"
+        )
     scaled = [coefficients[name] * scale for name, (_, scale) in hierarchy.coefficient_slots.items()]
     width = design.shape[1]
-    return [sum(c * x for c, x in zip(scaled[i : i + width], design.T, strict=True)) for i in range(0, len(scaled), width)]
+    return [
+        sum(c * x for c, x in zip(scaled[i : i + width], design.T, strict=True)) for i in range(0, len(scaled), width)
+    ]
 
 
 def _separate_effects(hierarchy: GaussianMarginal) -> list[Any]:
@@ -108,4 +112,6 @@ def linear_growth_joint(hierarchy: GaussianMarginal) -> None:
     if hierarchy.pooling != "none":
         pm.Deterministic("intercept", intercept, dims="group")
         pm.Deterministic("slope", slope, dims="group")
-    pm.Normal("value", intercept[data.groups] + slope[data.groups] * data.future, sigma, observed=data.outcome, dims="row")
+    pm.Normal(
+        "value", intercept[data.groups] + slope[data.groups] * data.future, sigma, observed=data.outcome, dims="row"
+    )

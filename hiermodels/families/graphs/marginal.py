@@ -15,10 +15,7 @@ from hiermodels.inference import transport
 def build(hierarchy: Hierarchy, inputs: Mapping[str, np.ndarray]) -> pm.Model:
     """Everything that depends on the data or on a prior's constants is a ``pm.Data``."""
     with pm.Model(check_bounds=False, model=None) as graph:
-        data = {
-            name: pm.Data(name, values, shape=[None] * values.ndim)
-            for name, values in inputs.items()
-        }
+        data = {name: pm.Data(name, values, shape=[None] * values.ndim) for name, values in inputs.items()}
         z = pm.Flat("z", shape=hierarchy.dimensions)
         moved = ops.transported(z, *(data[name] for name in transport.Transport._fields))
         log_jacobian = moved[hierarchy.dimensions]

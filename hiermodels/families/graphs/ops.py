@@ -105,7 +105,12 @@ def _log_rising(shapes: np.ndarray, counts: np.ndarray, weights: np.ndarray) -> 
 
 
 def _transported(
-    z: np.ndarray, origin: np.ndarray, drift: np.ndarray, log_slopes: np.ndarray, log_slope_drift: np.ndarray, mix: np.ndarray
+    z: np.ndarray,
+    origin: np.ndarray,
+    drift: np.ndarray,
+    log_slopes: np.ndarray,
+    log_slope_drift: np.ndarray,
+    mix: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A ``Transport`` at one point."""
     size, count = len(z), len(EDGES) - 1

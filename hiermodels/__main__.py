@@ -1,0 +1,5 @@
+import sys
+
+from hiermodels.cli import main
+
+sys.exit(main())

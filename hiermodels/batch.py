@@ -1,0 +1,250 @@
+"""One hierarchy for each slice of a table, on this machine or on a Dask cluster."""
+
+import hashlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hiermodels import builders, progress, seeds
+from hiermodels.data.table import Table, open_table
+from hiermodels.errors import DataError, check_choice, check_whole, listing
+from hiermodels.maths import arrays
+from hiermodels.model import Model
+from hiermodels.posterior import fit, ladder
+from hiermodels.posterior import scale as scales
+from hiermodels.posterior.base import Posterior
+
+METHODS = ("nuts", "exact", "empirical-bayes")
+BUILDERS = {"successes": "beta_binomial", "events": "gamma_poisson", "time": "linear_growth", "wide": "linear_growth"}
+COLUMNS = ("group", "successes", "trials", "events", "exposure", "expected", "estimate", "se", "variance", "period")
+TABLES = ("population", "groups", "new_group")
+# Below this many slices, starting processes costs more than it saves.
+LEAST_FOR_PROCESSES = 150
+SLICES_PER_TASK = 20
+
+
+class Job(NamedTuple):
+    method: str
+    prob: float
+    scale: scales.Scale
+    sampling: Mapping[str, Any]
+    cores: int | None = None
+
+
+class Outcome(NamedTuple):
+    """One slice's row of the diagnostics, and its tables as plain columns."""
+
+    status: dict[str, Any]
+    tables: dict[str, dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True, repr=False)
+class Fits:
+    """Tidy tables whose first columns are the keys. ``diagnostics`` has a row for every slice, failed ones too."""
+
+    population: pd.DataFrame
+    groups: pd.DataFrame
+    new_group: pd.DataFrame
+    diagnostics: pd.DataFrame
+    seed: int
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.diagnostics["ok"].all())
+
+    def __repr__(self) -> str:
+        bad = self.diagnostics[~self.diagnostics["ok"]]
+        title = f"{len(self.diagnostics):,} slices, of which {len(bad):,} failed; seed {self.seed}."
+        return title + (f"\n{bad.iloc[:, :-4].to_string(index=False, max_rows=10)}" if len(bad) else "")
+
+
+def solve(model: Model, method: str, seed: seeds.Seed, **sampling: Any) -> Posterior:
+    check_choice("method", method, METHODS)
+    if method == "nuts":
+        return model.fit(seed=seed, **sampling)
+    return model.exact() if method == "exact" else model.empirical_bayes()
+
+
+def _failure(error: BaseException) -> Outcome:
+    return Outcome({"ok": False, "error": str(error) if isinstance(error, ValueError) else repr(error)}, {})
+
+
+def _fit_one(model: Model, seed: int, job: Job) -> Outcome:
+    try:
+        posterior = (
+            fit.sample(model, seed=seed, cores=job.cores, **job.sampling)
+            if job.method == "nuts"
+            else solve(model, job.method, seed)
+        )
+        names = TABLES if model.pooling != "none" else TABLES[:2]
+        frames = {name: getattr(posterior, name)(prob=job.prob, scale=job.scale) for name in names}
+    # One slice must not stop the rest, whatever went wrong in it.
+    except Exception as error:
+        return _failure(error)
+    trusted, verdict = posterior.verdict()
+    status: dict[str, Any] = {
+        "ok": trusted,
+        "error": "" if trusted else verdict,
+        "note": " ".join([*model.dataset.notes, *posterior.cautions(thorough=False)]),
+    }
+    if isinstance(posterior, fit.Fit):
+        found = posterior.diagnostics
+        status |= {
+            "divergences": found.divergences,
+            "rhat": max(found.rhat.values(), default=np.nan),
+            "ess_bulk": min(found.ess_bulk.values(), default=np.nan),
+        }
+    return Outcome(status, {name: _columns(frame) for name, frame in frames.items()})
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    levels = {str(name): frame.index.get_level_values(i).to_numpy() for i, name in enumerate(frame.index.names)}
+    return levels | {str(name): column.to_numpy() for name, column in frame.items()}
+
+
+def _fit_some(tasks: Sequence[tuple[int, Model, int]], job: Job) -> list[tuple[int, Outcome]]:
+    token = progress.muted.set(True)
+    try:
+        return [(position, _fit_one(model, seed, job)) for position, model, seed in tasks]
+    finally:
+        progress.muted.reset(token)
+
+
+def _on_cluster(client: Any, batches: list[Any], job: Job) -> Iterator[list[tuple[int, Outcome]]]:
+    from distributed import as_completed
+
+    futures = client.map(_fit_some, batches, job=job, pure=False)
+    batch_of = {future.key: batch for future, batch in zip(futures, batches, strict=True)}
+    try:
+        for future in as_completed(futures, loop=client.loop):
+            try:
+                yield future.result()
+            # The scheduler has already tried other workers. Find the slice at fault, and keep its neighbours.
+            except Exception as error:
+                batch = batch_of[future.key]
+                yield from (
+                    _on_cluster(client, [[task] for task in batch], job)
+                    if len(batch) > 1
+                    else [[(batch[0][0], _failure(error))]]
+                )
+    finally:
+        client.cancel(futures)
+
+
+def _run(
+    tasks: list[tuple[int, Model, int]], job: Job, client: Any, workers: int | None
+) -> Iterator[list[tuple[int, Outcome]]]:
+    workers = workers or (arrays.cores() if len(tasks) >= LEAST_FOR_PROCESSES else 1)
+    if client is None and workers == 1:
+        return (_fit_some([task], job) for task in tasks)
+    job = job._replace(cores=1)
+    batches = [list(batch) for batch in itertools.batched(tasks, int(np.clip(len(tasks) // 50, 1, SLICES_PER_TASK)))]
+    if client is not None:
+        return _on_cluster(client, batches, job)
+    import joblib
+
+    return joblib.Parallel(workers, return_as="generator_unordered")(
+        joblib.delayed(_fit_some)(batch, job) for batch in batches
+    )
+
+
+def _builder(family: Any, options: Mapping[str, Any]) -> Callable[..., Model]:
+    if family is None:
+        given = [name for name in BUILDERS if options.get(name) not in (None, False)]
+        family = BUILDERS[given[0]] if given else "normal_normal"
+    name = getattr(family, "__name__", str(family)).replace("-", "_")
+    check_choice("family", name, ("beta_binomial", "gamma_poisson", "normal_normal", "linear_growth"))
+    return getattr(builders, name)
+
+
+def _slices(table: Table, by: list[Any], missing: str) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The keys in order of first appearance, and each one's rows."""
+    columns = {name: table.labels([name]) for name in by}
+    keyless = np.any([codes < 0 for codes, _ in columns.values()], axis=0)
+    if keyless.all() or (keyless.any() and missing != "drop"):
+        places = listing([table.place(row) for row in np.flatnonzero(keyless)[:11]]) or "any row"
+        raise DataError(f"There is no value of {listing(by)} in {places}. Fill it in, or use missing='drop'.")
+    if keyless.any():
+        warnings.warn(f"Dropped {keyless.sum():,} rows with no value of {listing(by)}.", stacklevel=3)
+    rows = np.flatnonzero(~keyless)
+    first, codes = arrays.distinct_rows(codes[rows] for codes, _ in columns.values())
+    keys = pd.DataFrame({str(name): labels[own[rows[first]]] for name, (own, labels) in columns.items()})
+    return keys, np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
+
+
+def _with_keys(keys: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
+    keys = keys.rename(columns={name: f"{name} (key)" for name in keys if name in rest})
+    return pd.concat([keys.reset_index(drop=True), rest], axis=1)
+
+
+def _stack(keys: pd.DataFrame, parts: list[dict[str, np.ndarray]]) -> pd.DataFrame:
+    lengths = [len(part.get("median", ())) for part in parts]
+    names = next((part for part in parts if part), dict.fromkeys(ladder.FIVE))
+    columns = {name: np.concatenate([part[name] for part in parts if part] or [np.empty(0)]) for name in names}
+    return _with_keys(keys.loc[keys.index.repeat(lengths)], pd.DataFrame(columns))
+
+
+def fit_many(
+    data: Any,
+    by: str | Sequence[str],
+    family: Any = None,
+    *,
+    method: str = "nuts",
+    seed: seeds.Seed = None,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int | None = None,
+    target_accept: float | None = None,
+    prob: float = 0.95,
+    scale: scales.Scale = None,
+    client: Any = None,
+    workers: int | None = None,
+    **options: Any,
+) -> Fits:
+    """Fit a hierarchy to each slice of ``data`` that has one value of the ``by`` columns.
+
+    ``options`` go to the builder, ``family``, which by default follows from the columns that are named. Slices run in
+    ``workers`` processes on this machine, or on the cluster of a Dask ``client``. A slice's result depends on its rows,
+    its key and the seed alone. A slice that cannot be fitted has ``ok`` False and its ``error`` in ``diagnostics``.
+    """
+    check_choice("method", method, METHODS)
+    check_whole("workers", 1 if workers is None else workers)
+    fit.check_settings(draws, chains, tune, target_accept, None)
+    ladder.interval(prob)
+    build, by, seed = _builder(family, options), builders.as_list(by), seeds.as_integer(seed)
+    if not by:
+        raise ValueError("by must name at least one column.")
+    roles = (*COLUMNS, "covariates", *(() if options.get("wide") else ("value", "time")))
+    wanted = by + [name for role in roles for name in builders.as_list(options.get(role))]
+    table = open_table(data, wanted, *(options.get(name) for name in ("sheet", "encoding", "decimal")))
+    for name in wanted:
+        table.column(name)
+    keys, slices = _slices(table, by, options.get("missing", "raise"))
+
+    outcomes: dict[int, Outcome] = {}
+    tasks, nuts = [], {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
+    with progress.Progress(f"Fitting {len(keys):,} slices") as shown:
+        for position, (key, rows) in enumerate(zip(keys.itertuples(index=False), slices, strict=True)):
+            digest = hashlib.sha256(repr((seed, *map(str, key))).encode()).digest()
+            try:
+                tasks.append((position, build(table.take(rows), **options), int.from_bytes(digest[:6])))
+            except DataError as error:
+                outcomes[position] = _failure(error)
+        if tasks:
+            scales.check(scale, tasks[0][1].hierarchy)
+        for finished in _run(tasks, Job(method, prob, scale, nuts), client, workers):
+            outcomes.update(finished)
+            shown.update(len(outcomes) / len(keys))
+    ordered = [outcomes[position] for position in range(len(keys))]
+    status = pd.DataFrame(
+        [outcome.status for outcome in ordered], columns=["ok", "error", "note", "divergences", "rhat", "ess_bulk"]
+    )
+    population, groups, new_group = (
+        _stack(keys, [outcome.tables.get(name, {}) for outcome in ordered]) for name in TABLES
+    )
+    return Fits(population, groups, new_group, _with_keys(keys, status.fillna({"note": ""})), seed)

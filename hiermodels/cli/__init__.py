@@ -1,0 +1,206 @@
+"""The command line. Results go to stdout and all else to stderr. Exit 2 is bad input, and 1 a fit that failed its checks."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+from hiermodels import __version__
+from hiermodels.cli.options import Common, Display, File, Method, Output, Printing, Reading
+
+app = App(
+    name="hiermodels",
+    help="Hierarchical Bayesian estimates for many small groups, from a CSV, Excel or Parquet file.",
+    version=__version__,
+    default_parameter=Parameter(negative=(), json_dict=False, json_list=False),
+    result_action="return_value",
+    exit_on_error=False,
+)
+
+
+def _commands() -> Any:
+    from hiermodels.cli import commands
+
+    return commands
+
+
+@app.command(sort_key=1)
+def beta_binomial(
+    file: File,
+    /,
+    *,
+    successes: str,
+    trials: str | None = None,
+    group: list[str] | None = None,
+    period: str | None = None,
+    common: Common | None = None,
+) -> int:
+    """Rates, from successes in trials.
+
+    Args:
+        file: The data, or - for standard input.
+        successes: The column of successes.
+        trials: The column of trials. Leave it out for rows of 0 or 1.
+        group: The column of labels, which may be repeated. Leave it out for one group a row.
+        period: A column of times, to check for a trend.
+    """
+    return _commands().analyse("beta_binomial", **locals())
+
+
+@app.command(sort_key=2)
+def gamma_poisson(
+    file: File,
+    /,
+    *,
+    events: str,
+    exposure: str | None = None,
+    expected: str | None = None,
+    group: list[str] | None = None,
+    period: str | None = None,
+    common: Common | None = None,
+) -> int:
+    """Rates, from events in some exposure.
+
+    Args:
+        file: The data, or - for standard input.
+        events: The column of events.
+        exposure: The column of time or population at risk.
+        expected: The column of expected events, in place of exposure.
+        group: The column of labels, which may be repeated. Leave it out for one group a row.
+        period: A column of times, to check for a trend.
+    """
+    return _commands().analyse("gamma_poisson", **locals())
+
+
+@app.command(sort_key=3)
+def normal_normal(
+    file: File,
+    /,
+    *,
+    estimate: str | None = None,
+    se: str | None = None,
+    variance: str | None = None,
+    value: str | None = None,
+    sigma: float | None = None,
+    group: list[str] | None = None,
+    common: Common | None = None,
+) -> int:
+    """Means, from estimates with standard errors or from raw measurements.
+
+    Args:
+        file: The data, or - for standard input.
+        estimate: The column of estimates, one for each group.
+        se: The column of their standard errors.
+        variance: The column of their variances, in place of --se.
+        value: The column of raw measurements, in place of --estimate.
+        sigma: The sd of one raw measurement, if it is known.
+        group: The column of labels, which may be repeated.
+    """
+    return _commands().analyse("normal_normal", **locals())
+
+
+@app.command(sort_key=4)
+def linear_growth(
+    file: File,
+    /,
+    *,
+    group: list[str],
+    value: str | None = None,
+    time: str | None = None,
+    origin: str | None = None,
+    correlated: Annotated[bool, Parameter(negative=("--no-correlated", "--uncorrelated"))] = True,
+    wide: bool = False,
+    common: Common | None = None,
+) -> int:
+    """A straight line over time for each group.
+
+    Args:
+        file: The data, or - for standard input.
+        group: The column of labels, which may be repeated.
+        value: The column of measurements.
+        time: The column of times or dates.
+        origin: The time at which the intercept is measured. The default is the mean time.
+        correlated: Whether intercepts and slopes may be correlated.
+        wide: The file has a column for each time.
+    """
+    return _commands().analyse("linear_growth", **locals())
+
+
+@app.command(sort_key=5)
+def example(
+    name: Literal["rat-tumors", "pumps", "eight-schools", "rat-growth"],
+    /,
+    *,
+    method: Method | None = None,
+    output: Output | None = None,
+) -> int:
+    """Fit one of the four classic data sets, with its textbook priors."""
+    return _commands().example(name, method or Method(), output or Output())
+
+
+@app.command(sort_key=6, alias=["summarise", "summarize"])
+def summary(fit: File, /, *, printing: Printing | None = None) -> int:
+    """Print the results of a saved fit."""
+    return _commands().summary(fit, printing or Printing())
+
+
+@app.command(sort_key=7)
+def predict(
+    fit: File,
+    file: File,
+    /,
+    *,
+    effect: bool = False,
+    total: bool = False,
+    reading: Reading | None = None,
+    printing: Printing | None = None,
+) -> int:
+    """Predict future observations from a saved fit.
+
+    Args:
+        fit: A file written by --save.
+        file: New rows, with the fit's columns for the group and its trials, exposure, standard error or time.
+        effect: Give the underlying rate, mean or curve, without the noise of an observation.
+        total: Give the sum over all the rows.
+    """
+    return _commands().predict(fit, file, effect, total, reading or Reading(), printing or Printing())
+
+
+@app.command(sort_key=8)
+def report(fit: File, path: File, /, *, display: Display | None = None) -> int:
+    """Write an HTML report of a saved fit.
+
+    Args:
+        fit: A file written by --save.
+        path: The HTML file to write.
+    """
+    return _commands().report(fit, path, display or Display())
+
+
+def say(text: object) -> None:
+    from hiermodels.text import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        try:
+            status = app(arguments) or 0
+            sys.stdout.flush()
+            return status
+        except CycloptsError:
+            return 2
+        except BrokenPipeError:
+            # The reader, such as head, has seen enough. Python would complain again as it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (ValueError, OSError) as error:
+            say(f"Error: {error}")
+            return 2
+        except KeyboardInterrupt:
+            return 130

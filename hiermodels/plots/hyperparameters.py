@@ -1,0 +1,98 @@
+"""Plots of the hyperparameters."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import special
+
+from hiermodels.errors import check_whole
+from hiermodels.families.hierarchy import take
+from hiermodels.inference.grid import AdaptiveGrid
+from hiermodels.inference.points import Draws
+from hiermodels.plots import canvas
+from hiermodels.plots.canvas import BLUE, GREY, ORANGE
+from hiermodels.posterior.base import Posterior
+
+LEVELS = np.arange(0.05, 1, 0.1)
+
+
+def _spread(posterior: Posterior, parameter: str | None) -> tuple[str, str, str]:
+    """An effect's name, its spread's name, and a label for that spread."""
+    posterior.require_spread("A plot of the spread")
+    if posterior.is_fixed:
+        raise ValueError("With fixed hyperparameters there is no posterior of tau to plot. Use fit() or exact().")
+    hierarchy, effect = posterior.hierarchy, canvas.effect_name(posterior, parameter)
+    name, label = hierarchy.spreads[hierarchy.effects.index(effect)], canvas.effect_label(posterior, effect, None)
+    return (
+        effect,
+        name,
+        f"{name}: spread of {label if hierarchy.link_name == 'identity' else f'{hierarchy.link_name}({label})'}",
+    )
+
+
+def contours(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
+    """The exact density at 0.05, 0.15, … 0.95 of its mode, with a fit's draws over it.
+
+    For models with two sampled hyperparameters, on the grid's stated coordinates.
+    """
+    hierarchy = posterior.hierarchy
+    exact = posterior.exact_twin().source if hierarchy.dimensions == 2 else None
+    if not isinstance(exact, AdaptiveGrid):
+        raise ValueError(f"Contours need two sampled hyperparameters, not {hierarchy.dimensions}. See tau_density().")
+    ax = canvas.axes(ax)
+    with np.errstate(all="ignore"):
+        stated, height = exact.surface()
+    ax.contour(stated[..., 0], stated[..., 1], height, LEVELS, colors=BLUE, linewidths=0.9)
+    ax.plot([], [], color=BLUE, linewidth=0.9, label="exact density")
+    if isinstance(posterior.source, Draws):
+        u = posterior.source.u[:: max(1, len(posterior.source.u) // 2000)]
+        draws = hierarchy.to_coordinates(hierarchy.constrain(u))[0]
+        ax.plot(*draws.T, ".", color=ORANGE, markersize=2.5, alpha=0.35, markeredgewidth=0, label="NUTS draws")
+    visible = stated[height > 0.004]
+    ax.set(xlim=(visible[:, 0].min(), visible[:, 0].max()), ylim=(visible[:, 1].min(), visible[:, 1].max()))
+    return canvas.finish(ax, *hierarchy.coordinates)
+
+
+def tau_density(posterior: Posterior, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """The exact p(tau | y), over a histogram of a fit's draws."""
+    _, name, label = _spread(posterior, parameter)
+    hierarchy, ax = posterior.hierarchy, canvas.axes(ax)
+    value = partial(hierarchy.parameter, name)
+    low, median, high = posterior.source.quantiles(value, np.array([0.001, 0.5, 0.995]))
+    low, high = low * (low > 0.1 * high), min(high, 8 * median)
+    if isinstance(posterior.source, Draws):
+        draws, edges = value(posterior.source.full.points), np.linspace(low, high, 41)
+        heights = np.histogram(draws, edges)[0] / len(draws) / np.diff(edges)
+        ax.stairs(heights, edges, fill=True, color=ORANGE, alpha=0.35, label="NUTS draws")
+    if hierarchy.has_grid:
+        probs = special.ndtr(np.linspace(-3.2, 3, 50))
+        quantiles = posterior.exact_twin().source.quantiles(value, probs)
+        ax.plot(
+            (quantiles[1:] + quantiles[:-1]) / 2, np.diff(probs) / np.diff(quantiles), color=BLUE, label="exact density"
+        )
+    ax.set(xlim=(low, high), ylim=(0, None))
+    return canvas.finish(ax, label, "posterior density")
+
+
+def conditional_means(
+    posterior: Posterior, parameter: str | None = None, *, most: int = 12, ax: Axes | None = None
+) -> Axes:
+    """E(theta | tau, y) against tau, for up to ``most`` groups across the range. The band is tau's 95% interval."""
+    check_whole("most", most)
+    effect, name, label = _spread(posterior, parameter)
+    hierarchy, ax = posterior.hierarchy, canvas.axes(ax)
+    source = posterior.exact_twin().source if hierarchy.has_grid else posterior.source
+    points = source.resample(20_000, posterior.rng("conditional means"))
+    chosen = canvas.spread_out(posterior.groups(effect)["median"].to_numpy(), most)
+    means = hierarchy.effect(points, take(hierarchy.stats, chosen), hierarchy.functional(effect)).moments()[0]
+    order = np.argsort(points[name])
+    slices = np.split(order, (special.ndtr(np.linspace(-2.2, 2.4, 24)) * len(order)).astype(int))[:-1]
+    tau, curves = (np.array([x[rows].mean(axis=0) for rows in slices]) for x in (points[name], means))
+    ax.axvspan(
+        *np.quantile(points[name], [0.025, 0.975]), color=GREY, alpha=0.1, linewidth=0, label=f"95% interval of {name}"
+    )
+    colours = [line.get_color() for line in ax.plot(tau, curves, linewidth=1.3)]
+    ax.set_xlim(right=tau[-1])
+    canvas.label_ends(ax, tau[-1], curves[-1], list(posterior.labels[chosen]), colours)
+    return canvas.finish(ax, label, f"mean of {canvas.effect_label(posterior, effect, None)}")

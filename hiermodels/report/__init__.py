@@ -1,0 +1,157 @@
+"""One HTML file, which works offline, with a posterior's findings, plots, tables and checks."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from hiermodels import files, plots
+from hiermodels.plots import canvas
+from hiermodels.posterior import scale as scales
+from hiermodels.posterior import summary
+from hiermodels.posterior.base import Posterior
+from hiermodels.posterior.fit import Fit
+from hiermodels.posterior.scale import Scale
+from hiermodels.progress import Progress
+from hiermodels.report import findings
+from hiermodels.text import FORMULA, NUMBER
+
+MOST_GROUPS = 100_000
+PLOT_ROWS = 24
+
+
+def _group_table(posterior: Posterior, effect: str, prob: float, scale: Scale) -> pd.DataFrame:
+    table, pooling = posterior.groups(effect, prob, scale=scale).drop(columns=["mean", "sd"]), posterior.model.pooling
+    extra: dict[str, Any] = {}
+    if pooling != "complete":
+        ranks = posterior.ranks(effect, prob)
+        extra = {
+            "rank": ranks["median"],
+            "rank from": ranks["lower"],
+            "rank to": ranks["upper"],
+            "P(highest)": ranks["p_highest"],
+        }
+    if pooling != "none" and not posterior.is_fixed:
+        found = posterior.outliers(effect)
+        if found["p_value"].notna().any():
+            extra |= {"p-value": found["p_value"], "outlier": np.where(found["outlier"], "yes", "")}
+    return table.rename(columns={name: f"{name} (data)" for name in extra}).assign(**extra)
+
+
+def _table_data(table: pd.DataFrame, heading: str) -> dict[str, Any]:
+    """Columns for the page's script, which sorts by value and shows the text."""
+    if len(table) > MOST_GROUPS:
+        order = np.argsort(table["median"].to_numpy())
+        table = table.iloc[np.sort(np.concatenate([order[: MOST_GROUPS // 2], order[-MOST_GROUPS // 2 :]]))]
+        heading += f" (the {MOST_GROUPS // 2:,} highest and lowest)"
+    text = summary.formatted(table)
+    columns = [
+        {"name": str(table.index.name), "cells": list(map(str, table.index)), "numeric": table.index.dtype.kind == "i"}
+    ]
+    for (name, column), (_, cells) in zip(table.items(), text.items(), strict=True):
+        columns.append({"name": str(name), "cells": cells.tolist(), "numeric": column.dtype.kind in "if"})
+    return {"heading": heading, "columns": columns}
+
+
+def _picture(draw: Callable[..., Any], height: float) -> str:
+    figure, image = Figure(figsize=(canvas.SIZE[0], height), layout="constrained"), io.BytesIO()
+    draw(ax=figure.subplots())
+    with warnings.catch_warnings():
+        # The tables show every label in full, whichever characters the plots' font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+    return base64.b64encode(image.getvalue()).decode()
+
+
+def _plots(posterior: Posterior, prob: float, scale: Scale) -> Iterator[tuple[str, Callable[..., Any], float]]:
+    hierarchy, pooling, usual = posterior.hierarchy, posterior.model.pooling, canvas.SIZE[1]
+    tall = canvas.height_for(min(len(posterior.labels), PLOT_ROWS) + 3)
+    if "time" in posterior.model.dataset.values:
+        yield "Fitted lines for some groups, with their data.", partial(plots.growth, posterior, prob=prob), usual
+    for effect in hierarchy.effects:
+        shared: dict[str, Any] = {"posterior": posterior, "parameter": effect}
+        yield (
+            "Each group's estimate beside what was observed.",
+            partial(plots.forest, **shared, prob=prob, scale=scale, most=PLOT_ROWS),
+            tall,
+        )
+        if pooling != "complete":
+            yield (
+                "Ranks. A wide interval means that the order is uncertain.",
+                partial(plots.ranks, **shared, prob=prob, most=PLOT_ROWS),
+                tall,
+            )
+        if np.isfinite(hierarchy.observed(hierarchy.functional(effect))[0]).any() and pooling != "none":
+            yield (
+                "Groups with little data are pulled towards the centre.",
+                partial(plots.shrinkage, **shared, prob=prob, scale=scale),
+                usual,
+            )
+            yield (
+                "What was observed, against the range expected for a group of that size.",
+                partial(plots.funnel, **shared, scale=scale),
+                usual,
+            )
+        if pooling == "partial" and not posterior.is_fixed:
+            yield (
+                "How much the groups truly differ. Zero means not at all.",
+                partial(plots.tau_density, **shared),
+                usual,
+            )
+
+
+def _checks(posterior: Posterior, prob: float, scale: Scale) -> dict[str, Any]:
+    trusted, verdict = posterior.verdict()
+    found: dict[str, Any] = {"verdict": verdict, "cautions": [verdict] * (not trusted) + posterior.cautions()}
+    if isinstance(posterior, Fit):
+        found["diagnostics"] = posterior.diagnostics.table
+        found["validation"] = "This model has no exact solution to compare with."
+        if posterior.hierarchy.has_grid:
+            validation = posterior.validate()
+            found["validation"] = repr(validation)
+            found["cautions"] += [repr(validation)] * (not validation.ok)
+    if posterior.model.pooling == "partial" and not posterior.is_fixed:
+        found["sensitivity"] = result = posterior.sensitivity(prob, scale=scale)
+        found["cautions"] += [result.statement] * result.prior_driven
+    return found
+
+
+def write(posterior: Posterior, path: files.PathLike, prob: float, scale: Scale, title: str | None) -> Path:
+    target, hierarchy = files.check_writable(path), posterior.hierarchy
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("hiermodels.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["formatted"] = summary.formatted
+    with Progress("Writing the report", patience=0):
+        tables = {effect: _group_table(posterior, effect, prob, scale) for effect in hierarchy.effects}
+        brief = posterior.summary(prob, scale=scale)
+        page = environment.get_template("report.html").render(
+            title=title or f"{hierarchy.data.names[hierarchy.replicates.name]}, by {posterior.labels.name}",
+            brief=brief,
+            findings=findings.findings(posterior, tables, prob, scale),
+            pictures=[(caption, _picture(draw, height)) for caption, draw, height in _plots(posterior, prob, scale)],
+            data={
+                "tables": [
+                    _table_data(table, scales.label(hierarchy.effect_label(effect), scale))
+                    for effect, table in tables.items()
+                ],
+                "formula": FORMULA.pattern,
+                "number": NUMBER.pattern,
+            },
+            equations=[line.text for line in posterior.model.equations()],
+            methods=findings.methods(posterior, prob),
+            reproduce=posterior.versions
+            | ({"seed": posterior.seed, **posterior.settings} if isinstance(posterior, Fit) else {}),
+            **_checks(posterior, prob, scale),
+        )
+    with files.replacing(target) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return target
