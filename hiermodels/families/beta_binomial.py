@@ -1,7 +1,6 @@
 """Successes in trials, with rates from a beta population."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,8 +72,7 @@ class BetaBinomialHierarchy(CountHierarchy):
     def suggestion(self, name: str) -> priors.Prior:
         return self.default_mu if name == "mu" else priors.Exponential(1)
 
-    @cached_property
-    def rays(self) -> list[Ray]:
+    def _rays(self) -> list[Ray]:
         """Directions in (log α, log β). Γ(a + k)/Γ(a) grows as a^k for large a, and as a for small a if k > 0."""
         if self.pooling != "partial":
             return []

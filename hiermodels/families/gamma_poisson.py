@@ -1,7 +1,6 @@
 """Events in some exposure, with rates from a gamma population."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -65,14 +64,13 @@ class GammaPoissonHierarchy(CountHierarchy):
     def suggestion(self, name: str) -> priors.Prior:
         return priors.Gamma(0.5, rounded(0.05 / self.pooled_rate)) if name == "mu" else priors.Exponential(1)
 
-    @cached_property
-    def rays(self) -> list[Ray]:
+    def _rays(self) -> list[Ray]:
         """Directions in (log α, log β), starting with the two that ``_orders`` adjusts."""
         events, with_events = self.totals[0], np.count_nonzero(self.stats["events"])
         if self.pooling != "partial":
             return [Ray({"mu": -1}, -events, NO_EVENTS, ("mu",))] * (self.pooling == "complete")
         least_alpha = self.supports["alpha"][0] if "alpha" in self.supports else self.supports["tau"][1] ** -2
-        directions = {
+        directions: dict[tuple[int, int], tuple[float, str]] = {
             (0, -1): (-least_alpha * np.count_nonzero(self.stats["size"]), LARGE_MU),
             (-1, -1): (-with_events, LARGE_TAU),
             (0, 1): (-events, NO_EVENTS),

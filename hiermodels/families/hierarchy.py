@@ -174,9 +174,12 @@ class Hierarchy(ABC):
 
     # Propriety and moments
 
-    @property
     @abstractmethod
-    def rays(self) -> list[tails.Ray]: ...
+    def _rays(self) -> list[tails.Ray]: ...
+
+    @cached_property
+    def rays(self) -> list[tails.Ray]:
+        return self._rays()
 
     def _orders(self, quantity: str = "", power: int = 0) -> list[float]:
         """The order of the posterior mass, times a power of a quantity, along each ray."""

@@ -12,10 +12,10 @@ from hiermodels.data.labels import as_text
 from hiermodels.errors import DataError
 from hiermodels.families import within
 from hiermodels.families.gaussian import GaussianHierarchy
-from hiermodels.families.hierarchy import Check, Equation, Points, Replicates, Stats, take
+from hiermodels.families.hierarchy import Check, Equation, Points, Replicates, Stats
 from hiermodels.families.tails import Ray
-from hiermodels.maths import arrays, matrices
-from hiermodels.maths.compress import outer_sums
+from hiermodels.maths import matrices
+from hiermodels.maths.compress import LOG_PANEL_WIDTH, compress_panels
 
 
 class LinearGrowthHierarchy(GaussianHierarchy):
@@ -83,9 +83,18 @@ class LinearGrowthHierarchy(GaussianHierarchy):
         return 1 + n * at_mean_time + spread * slope**2 * (1 + n * level**2 * unexplained)
 
     def _patterns(self, rows: np.ndarray) -> tuple[Stats, np.ndarray]:
-        times = {name: self.stats[name] for name in ("rows", "mean_time", "time_spread")}
-        first, codes = arrays.distinct_rows(times.values())
-        return take(times, first), outer_sums(codes, rows, len(first))
+        """Whatever the parameters, ``_determinant`` has no zero within one sd of a group's times of its mean time.
+
+        So on panels of that width, interpolation is good to 1e-10. Groups seen at one time only keep their own terms.
+        """
+        names = ("rows", "mean_time", "time_spread")
+        n, time, spread = (self.stats[name] for name in names)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            band = np.floor(np.log(spread / (spread.max() or 1)) / LOG_PANEL_WIDTH)
+            least_sd = np.sqrt(spread.max() * np.exp(band * LOG_PANEL_WIDTH) / n)
+            keys = [n, band, np.where(spread > 0, np.floor(time / least_sd + 0.5), time)]
+        nodes, sums = compress_panels(np.column_stack([n, time, spread]), rows, keys, (1, 16, 12), (False, False, True))
+        return dict(zip(names, nodes.T.copy(), strict=True)), sums
 
     def _rank(self, stats: Stats) -> np.ndarray:
         return 1 * (stats["rows"] > 0) + (stats["time_spread"] > 0)
@@ -101,9 +110,8 @@ class LinearGrowthHierarchy(GaussianHierarchy):
         spreads = np.abs(factor[:, 0]) * self.typical("tau_intercept"), own * self.typical("tau_slope")
         return dict(zip(self.spreads, spreads, strict=True)) | {"rho": rho}
 
-    @cached_property
-    def rays(self) -> list[Ray]:
-        rays = GaussianHierarchy.rays.func(self)
+    def _rays(self) -> list[Ray]:
+        rays = super()._rays()
         if "rho" not in self.sampled:
             return rays
         # Both spreads grow while |rho| → 1, so that the lines vary in one direction only.

@@ -14,7 +14,7 @@ from hiermodels.maths.compress import outer_sums
 
 type Function = Callable[[Points], np.ndarray]
 
-CELLS = {
+CELLS: dict[int, list[tuple[int, ...]]] = {
     1: [(1,), (4,), (16,), (64,)],
     2: [(1, 1), (4, 2), (10, 4), (24, 10)],
     3: [(1, 1, 1), (2, 2, 2), (5, 5, 3), (10, 10, 6)],

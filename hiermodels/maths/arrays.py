@@ -38,15 +38,12 @@ def threaded[Item, Result](function: Callable[[Item], Result], items: Sequence[I
 
 def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The first position of each distinct row of the arrays taken together, and each row's code among those."""
-    codes = None
-    for array in arrays:
-        for column in array.reshape(len(array), -1).T:
-            if codes is None:
-                codes = pd.factorize(column)[0]
-            elif (column != column[0]).any():
-                own, values = pd.factorize(column)
-                codes = pd.factorize(codes * len(values) + own)[0]
-    assert codes is not None
+    first, *columns = (column for array in arrays for column in array.reshape(len(array), -1).T)
+    codes, values = pd.factorize(first)
+    for column in columns:
+        if len(values) < len(codes) and (column != column[0]).any():
+            own, values = pd.factorize(column)
+            codes, values = pd.factorize(codes * len(values) + own)
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
 
 

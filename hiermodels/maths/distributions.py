@@ -146,8 +146,13 @@ class _Shaped(Distribution):
 class Gamma(_Shaped):
     """Shape ``a`` and rate ``b``."""
 
-    link = staticmethod(np.log)
-    unlink = staticmethod(np.exp)
+    @staticmethod
+    def link(value: np.ndarray) -> np.ndarray:
+        return np.log(value)
+
+    @staticmethod
+    def unlink(x: np.ndarray) -> np.ndarray:
+        return np.exp(x)
 
     @classmethod
     def from_moments(cls, mean: np.ndarray, variance: np.ndarray) -> Self:

@@ -61,10 +61,10 @@ def validate(self: "Fit", exact: "Posterior | None" = None) -> Validation:
     The threshold allows for the number of comparisons: a correct fit fails about once in a thousand.
     """
     exact = exact or self.exact_twin()
-    hierarchy, posterior, compared = self.hierarchy, self.idata["posterior"], {}
+    hierarchy, posterior, compared = self.hierarchy, self.idata.children["posterior"].dataset, {}
     for name in hierarchy.parameter_names:
-        draws = posterior["coefficient"].sel(term=name) if name in hierarchy.coefficient_names else posterior[name]
-        compared[name] = draws.to_numpy(), tables.parameter_summary(exact, name, PROBS)
+        array = posterior["coefficient"].sel(term=name) if name in hierarchy.coefficient_names else posterior[name]
+        compared[name] = array.to_numpy(), tables.parameter_summary(exact, name, PROBS)
     for effect in hierarchy.effects:
         functional = hierarchy.functional(effect)
         order = np.argsort(hierarchy.observed(functional)[0])

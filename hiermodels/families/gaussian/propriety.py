@@ -1,6 +1,5 @@
 """When the posterior is proper, which moments it has, and when the likelihood has a maximum."""
 
-from functools import cached_property
 from itertools import combinations
 from math import inf
 
@@ -38,8 +37,7 @@ class GaussianPropriety(GaussianMarginal):
             orders[f"new {effect}"] = float(spread in names or block.any())
         return Ray(orders, likelihood, cause, names)
 
-    @cached_property
-    def rays(self) -> list[Ray]:
+    def _rays(self) -> list[Ray]:
         flat, rows = self._coefficient_prior[1] == 0, self.stats["rows"].sum()
         spreads = self.spreads if self.pooling == "partial" else ()
         subsets = [subset for size in range(len(spreads) + 1) for subset in combinations(range(len(spreads)), size)]
