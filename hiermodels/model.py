@@ -18,7 +18,7 @@ from hiermodels.families import FAMILIES
 from hiermodels.families.hierarchy import Equation, Hierarchy
 from hiermodels.inference import grid
 from hiermodels.inference.points import Single
-from hiermodels.posterior import exact
+from hiermodels.posterior.exact import EmpiricalBayes, Exact, solve
 from hiermodels.posterior.summary import POOLING
 from hiermodels.priors import Prior
 from hiermodels.seeds import Seed
@@ -114,20 +114,20 @@ class Model:
         result.warn_if_doubtful(result.diagnostics.ok)
         return result
 
-    def exact(self, bounds: Any = None, points: Any = None) -> exact.Exact:
+    def exact(self, bounds: Any = None, points: Any = None) -> Exact:
         """The posterior by quadrature, on a grid that finds its own range and resolution. PyMC is not loaded.
 
         With ``bounds``, a (lower, upper) pair for each of the stated coordinates, and a number of ``points``, it is
         the textbook's step function on that box.
         """
-        return exact.solve(self, bounds, points)
+        return solve(self, bounds, points)
 
-    def empirical_bayes(self) -> "exact.EmpiricalBayes":
+    def empirical_bayes(self) -> EmpiricalBayes:
         """The groups' posteriors with the hyperparameters fixed at their marginal maximum likelihood."""
         if self.pooling == "none":
             raise ValueError("Empirical Bayes estimates a population, and pooling='none' has none.")
         with np.errstate(all="ignore"):
-            return exact.EmpiricalBayes(self, Single(self.hierarchy, self.hierarchy.maximum_likelihood()))
+            return EmpiricalBayes(self, Single(self.hierarchy, self.hierarchy.maximum_likelihood()))
 
     def mass_by_range(self, steps: int = 6) -> pd.DataFrame:
         """The log of the unnormalised posterior mass in ever larger boxes, which keeps growing if it is improper.

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from hiermodels import files
+from hiermodels import __version__, files
 from hiermodels.errors import DataError
 from hiermodels.families.hierarchy import Hierarchy
 from hiermodels.inference import native
@@ -34,7 +34,7 @@ def folder() -> Path:
 def _environment() -> bytes:
     package = Path(__file__).parents[1]
     sources = [path.read_bytes() for pattern in SOURCES for path in sorted(package.glob(pattern))]
-    return repr((sys.version, native.machine(), [version(name) for name in LIBRARIES], sources)).encode()
+    return repr((__version__, sys.version, native.machine(), [version(name) for name in LIBRARIES], sources)).encode()
 
 
 def _read(path: Path) -> bytes | None:

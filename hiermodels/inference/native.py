@@ -51,11 +51,11 @@ def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
     from pytensor.graph import clone_replace, rewrite_graph
 
     (z,), data = graph.value_vars, [graph[name].type() for name in names]
-    density = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
+    density: Any = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
     density = rewrite_graph(density, include=["canonicalize", "stabilize", "local_remove_check_parameter"])
     # PyTensor's own cache would only add to the time, since the whole result is stored.
     with pytensor.config.change_flags(numba__cache=False):
-        outputs = [density, pytensor.grad(density, z)]
+        outputs: Any = [density, pytensor.grad(density, z)]
         function: Any = pytensor.function([z, *data], outputs, mode="NUMBA", on_unused_input="ignore")
 
     arguments, entries = [], 0
@@ -67,7 +67,7 @@ def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
     scope = {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer, "function": inner}
     exec(DENSITY.format(entries=entries, dimensions=z.type.shape[0], arguments=", ".join(arguments)), scope)
     size, doubles, anything = numba.uint64, numba.types.CPointer(numba.double), numba.types.voidptr
-    callbacks = (
+    callbacks: Any = (
         numba.cfunc(numba.int64(size, doubles, doubles, doubles, anything))(scope["density"]),
         numba.cfunc(numba.int64(size, size, doubles, doubles, anything))(scope["expand"]),
     )
@@ -111,7 +111,9 @@ class Density:
         self.address = self.table.ctypes.data
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        """The log density at each row."""
+        """The log density at each row. Coordinates that are left off are zero."""
+        if z.shape[1] < self.dimensions:
+            z = np.hstack([z, np.zeros((len(z), self.dimensions - z.shape[1]))])
         work = np.concatenate([z.ravel(), np.full(len(z) + self.dimensions, np.nan)])
         start, values = work.ctypes.data, work[z.size : z.size + len(z)]
         self.code.call(z.size, start, start + 8 * (z.size + len(z)), start + 8 * z.size, self.address)

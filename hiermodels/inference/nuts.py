@@ -40,8 +40,9 @@ class Sampler:
         inputs = hierarchy.graph_inputs() | {"prior_constants": np.array(constants, float)}
         plain = inputs | transport.Transport.identity(dimensions)._asdict()
         code = cache.compiled(hierarchy, plain)
-        self.transport = transport.fit(native.Density(code, plain, dimensions), hierarchy.start())
-        self.density = native.Density(code, inputs | self.transport._asdict(), dimensions)
+        width = transport.width(dimensions)
+        self.transport = transport.fit(native.Density(code, plain, width), hierarchy.start())
+        self.density = native.Density(code, inputs | self.transport._asdict(), width)
 
     def run(self, draws: int, chains: int, tuning: Tuning, seed: int, cores: int | None, **options: Any) -> Run:
         import nutpie
@@ -73,7 +74,7 @@ class Sampler:
             trace = _wait(sampler, lambda: progress.update(done[0]))
         positions, statistics = trace.get_arrow_trace()
         z = np.stack([pyarrow.array(chain.column("z")).flatten().to_numpy() for chain in positions])
-        z = z.reshape(chains, tuning.tune + draws, -1)[:, tuning.tune :]
+        z = z.reshape(chains, tuning.tune + draws, -1)[:, tuning.tune :, : len(self.transport.origin)]
         kept = {
             name: np.stack([chain.column(name).to_numpy()[tuning.tune :] for chain in statistics])
             for name in STATISTICS

@@ -25,6 +25,11 @@ FAR = np.arange(-20.0, 21.0, 2.5)
 RELEVANT = 12.0
 
 
+def width(dimensions: int) -> int:
+    """How many coordinates NUTS gets. On a line it turns back early, so a lone one gets a standard normal beside it."""
+    return max(dimensions, 2)
+
+
 class Transport(NamedTuple):
     """u = centre + mix · w, where w[i] is a sum of the ramps of z[i] with positive slopes.
 

@@ -60,7 +60,7 @@ class Fit(Posterior):
         return self.to_idata()
 
     def to_idata(self, new_groups: bool = False) -> "xr.DataTree":
-        """A fresh ``idata``. With ``new_groups``, predictive draws are for new groups of the same design (for LOO-PIT)."""
+        """A fresh ``idata``. With ``new_groups``, predictive draws are for new groups (for LOO-PIT)."""
         from hiermodels.posterior.idata import Simulation
 
         if new_groups:
@@ -109,7 +109,7 @@ def sample(
     seed, settings = seeds.as_integer(seed), {"draws": int(draws), "chains": int(chains)}
     if not model.hierarchy.dimensions:
         return Fit(model, nuts.Run(np.empty((chains, draws, 0)), {}), seed, settings)
-    plan = nuts.ATTEMPTS
+    plan: tuple[nuts.Tuning, ...] = nuts.ATTEMPTS
     if tune is not None or target_accept is not None:
         plan = (nuts.Tuning(int(tune or plan[0].tune), float(target_accept or plan[0].target_accept)),)
         settings |= plan[0]._asdict()

@@ -68,10 +68,11 @@ def variable(name: str, prior: priors.Prior, start: Any, scale: Any = None, dims
     if prior.proper:
         kind, arguments = _stock(prior, astuple(prior))
         return kind(name, **arguments, dims=dims, **({} if scale is None else {"default_transform": transform}))
+    lowest = 0 if scale is None else -inf
     return pm.CustomDist(
         name,
         start,
-        logp=lambda x, _: pt.where((scale is not None) | (x > 0), log_density(prior, astuple(prior), x), -inf),
+        logp=lambda x, _: pt.where(x > lowest, log_density(prior, astuple(prior), x), -inf),
         support_point=lambda rv, size, start: start,
         default_transform=transform,
         class_name=type(prior).__name__,

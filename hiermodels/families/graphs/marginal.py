@@ -16,11 +16,13 @@ def build(hierarchy: Hierarchy, inputs: Mapping[str, np.ndarray]) -> pm.Model:
     """Everything that depends on the data or on a prior's constants is a ``pm.Data``."""
     with pm.Model(check_bounds=False, model=None) as graph:
         data = {name: pm.Data(name, values, shape=[None] * values.ndim) for name, values in inputs.items()}
-        z = pm.Flat("z", shape=hierarchy.dimensions)
+        z, log_prior = pm.Flat("z", shape=transport.width(hierarchy.dimensions)), 0
+        if z.type.shape[0] > hierarchy.dimensions:
+            z, log_prior = z[: hierarchy.dimensions], -(z[-1] ** 2) / 2
         moved = ops.transported(z, *(data[name] for name in transport.Transport._fields))
         log_jacobian = moved[hierarchy.dimensions]
 
-        values, log_prior = {"coefficients": moved[len(hierarchy.sampled) : -1]}, 0
+        values = {"coefficients": moved[len(hierarchy.sampled) : -1]}
         for i, (name, prior) in enumerate(hierarchy.sampled.items()):
             low, high, *constants = (data["prior_constants"][i, j] for j in range(2 + len(vars(prior))))
             if prior.support[1] == inf:

@@ -21,7 +21,7 @@ from hiermodels.inference.transport import AT_ZERO, EDGES, STEEPNESS
 
 type Kernel = Callable[..., tuple[np.ndarray, np.ndarray]]
 
-JIT = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+JIT: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 SERIES_FROM = 10.0
 
 
@@ -155,8 +155,8 @@ def _transported(
 def _integrate_coefficients(weights: np.ndarray, sums: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """−2 log of the integral, over regression coefficients, of a product of normal densities.
 
-    ``weights`` holds each pattern's precision (one row, or the three distinct entries of a 2 × 2), and ``sums`` its sums
-    of products of (design, estimates). With ``prior`` they add up to [[A, b], [b', q]], and the result is
+    ``weights`` holds each pattern's precision (one row, or the three distinct entries of a 2 × 2), and ``sums`` its
+    sums of products of (design, estimates). With ``prior`` they add up to [[A, b], [b', q]], and the result is
     log det A + q − b'A⁻¹b. Loops beat LAPACK at this size, and can be stored as machine code.
     """
     size, patterns = len(prior), len(sums)
@@ -204,9 +204,10 @@ def _integrate_coefficients(weights: np.ndarray, sums: np.ndarray, prior: np.nda
     return value, slopes
 
 
-transported = Map(_transported)
-integrate_coefficients = Loop(_integrate_coefficients)
+transported: Any = Map(_transported)
+integrate_coefficients: Any = Loop(_integrate_coefficients)
+_rising: Any = Loop(_log_rising)
 
 
 def log_rising(shapes: Any, counts: Any, weights: Any) -> Any:
-    return Loop(_log_rising)(pt.atleast_1d(shapes), counts, weights)[0]
+    return _rising(pt.atleast_1d(shapes), counts, weights)[0]
