@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hiermodels.errors import ImproperPosteriorError
+from hiermodels.errors import DataError, ImproperPosteriorError, check_probability
 from hiermodels.model import Model
 from hiermodels.posterior.base import Posterior
 from hiermodels.posterior.summary import POOLING
@@ -38,17 +38,28 @@ def _named(candidates: tuple[Any, ...], named: Mapping[str, Candidate]) -> dict[
         candidates = tuple(candidates[0])
     if len(candidates) == 1 and not named:
         return poolings(candidates[0])
-    names = [model_of(candidate).pooling for candidate in candidates]
-    if len(set(names)) < len(names):
-        names = [f"{i}: {name}" for i, name in enumerate(names, 1)]
+    names = _names([model_of(candidate) for candidate in candidates], list(named))
     return dict(zip(names, candidates, strict=True)) | dict(named)
 
 
+def _names(models: list[Model], taken: list[str]) -> list[str]:
+    """The pooling, then if need be the priors that are not common to all, then a number."""
+
+    def with_priors(model: Model) -> str:
+        alike = [other for other in models if other.pooling == model.pooling]
+        own = [f"{k} ~ {prior}" for k, prior in model.priors.items() if any(m.priors.get(k) != prior for m in alike)]
+        return ", ".join([model.pooling, *own])
+
+    for names in ([model.pooling for model in models], list(map(with_priors, models))):
+        if len({*names, *taken}) == len(names) + len(taken):
+            return names
+    return [f"{i}: {name}" for i, name in enumerate(names, 1)]
+
+
 def _outcomes(model: Model) -> pd.DataFrame:
-    data = model.dataset
-    rows = pd.DataFrame(
-        {"label": data.labels[data.codes]} | {role: x for role, x in sorted(data.values.items()) if role != "period"}
-    )
+    """What a score is the probability of. Offsets, standard errors and covariates belong to the model."""
+    design = model.hierarchy.replicates
+    rows = pd.DataFrame({"label": model.dataset.labels[design.groups], model.family: design.outcome})
     return rows.sort_values(list(rows.columns), ignore_index=True)
 
 
@@ -56,7 +67,8 @@ def _describe(candidate: Candidate, prob: float) -> tuple[dict[str, Any], pd.Ser
     try:
         posterior = solved(candidate)
     except ImproperPosteriorError as error:
-        return {"note": str(error).split("\n")[0].removesuffix(" These priors cure it:")}, None
+        cause = str(error).split("\n")[0].removesuffix(" These priors cure it:")
+        return {"interval_width": np.nan, "note": cause}, None
     hierarchy, population = posterior.hierarchy, posterior.population(prob)
     row: dict[str, Any] = {
         name: population["median"].get(name, np.nan) for name in (*hierarchy.centres, *hierarchy.spreads)
@@ -64,17 +76,14 @@ def _describe(candidate: Candidate, prob: float) -> tuple[dict[str, Any], pd.Ser
     groups = posterior.groups(hierarchy.effects[-1], prob)
     row |= {"interval_width": (groups["upper"] - groups["lower"]).mean(), "note": ""}
     if posterior.model.pooling == "none":
-        return row | {
-            "note": "Not scored: with no pooling, the other groups say nothing about one that is left out."
-        }, None
-    if posterior.is_fixed:
-        return row | {
-            "note": "Not scored: the hyperparameters are fixed, and were not refitted without each group."
-        }, None
-    scores = posterior.loo()
-    if scores.isna().any():
-        return row | {"note": "Not scored: with some group left out, the posterior is improper."}, None
-    return row, scores
+        reason = "with no pooling, the other groups say nothing about one that is left out"
+    elif posterior.is_fixed:
+        reason = "the hyperparameters are fixed, and were not refitted without each group"
+    elif (scores := posterior.loo()).isna().any():
+        reason = "with some group left out, the posterior is improper"
+    else:
+        return row, scores
+    return row | {"note": f"Not scored: {reason}."}, None
 
 
 def compare(*candidates: Any, prob: float = 0.95, **named: Candidate) -> pd.DataFrame:
@@ -88,9 +97,10 @@ def compare(*candidates: Any, prob: float = 0.95, **named: Candidate) -> pd.Data
     entries = _named(candidates, named)
     if not entries:
         raise ValueError("Give one model, to compare its poolings, or several.")
+    check_probability("prob", prob)
     first, *others = (_outcomes(model_of(candidate)) for candidate in entries.values())
     if not all(first.equals(other) for other in others):
-        raise ValueError("Scores are comparable only for models of the same family, groups and rows.")
+        raise DataError("Scores are comparable only for models of the same family, groups and outcomes.")
     described = {name: _describe(candidate, prob) for name, candidate in entries.items()}
     scores = pd.DataFrame({name: score for name, (_, score) in described.items() if score is not None}, dtype=float)
     gaps = scores.sub(scores[scores.sum().idxmax()], axis=0) if scores.size else scores
@@ -99,5 +109,5 @@ def compare(*candidates: Any, prob: float = 0.95, **named: Candidate) -> pd.Data
         {"elpd": scores.sum(), "se": root * scores.std(), "elpd_diff": gaps.sum(), "diff_se": root * gaps.std()}
     )
     table = table.reindex(list(entries)).join(pd.DataFrame([row for row, _ in described.values()], index=list(entries)))
-    table["note"] = table.pop("note")
+    table = table[[*table.columns.drop(["interval_width", "note"]), "interval_width", "note"]]
     return table.sort_values("elpd", ascending=False, kind="stable").rename_axis("model")

@@ -18,9 +18,20 @@ if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
 
 CONTRAST_DRAWS = 40_000
-RANK_DRAWS = (400, 10_000)
-RANKS_HELD = 40_000_000
+FEWEST_RANK_DRAWS = 400
+MOST_RANK_DRAWS = 20_000
+# Ranks take as many draws as fit in this many values, and past that go in batches.
+RANKS_HELD = 16_000_000
 LEAST_BATCH = 80
+
+
+def _threshold(threshold: Any) -> float | None:
+    """The number, or None for the population's centre."""
+    if threshold is None or (isinstance(threshold, str) and threshold in ("centre", "center", "mu")):
+        return None
+    if isinstance(threshold, bool) or not (isinstance(threshold, numbers.Real) and np.isfinite(float(threshold))):
+        raise ValueError(f"threshold must be a finite number or 'centre', not {threshold!r}.")
+    return float(threshold)
 
 
 def exceedance(
@@ -43,12 +54,10 @@ def exceedance(
     hierarchy, (stats, codes) = self.hierarchy, self.hierarchy.distinct
     functional, count = hierarchy.functional(parameter, time), len(stats["design"])
     scales.check(scale, hierarchy)
-    at_centre = threshold is None or threshold in ("centre", "center", "mu")
-    if not at_centre and not (isinstance(threshold, numbers.Real) and np.isfinite(float(threshold))):
-        raise ValueError(f"threshold must be a finite number or 'centre', not {threshold!r}.")
-    if at_centre or adjusted:
+    number = _threshold(threshold)
+    if number is None or adjusted:
         self.require_spread("A comparison with the centre")
-        margin = 0.0 if at_centre else float(threshold or 0)
+        margin = 0.0 if number is None else scales.unshown(number, scale if hierarchy.link_name == "identity" else None)
 
         def chance(points: Points, rows: np.ndarray) -> np.ndarray:
             own = take(stats, rows)
@@ -58,11 +67,12 @@ def exceedance(
         probability = ladder.average(self.source, count, chance)
     else:
         effect_type = hierarchy.effect_type
-        lowest, highest = effect_type.unlink(np.array([-np.inf, np.inf]))
-        value = scales.unshown(float(threshold or 0), scale)
-        if not lowest <= value <= highest:
+        value, ends = scales.unshown(number, scale), effect_type.unlink(np.array([-np.inf, np.inf]))
+        if not ends[0] <= value <= ends[1]:
+            lowest, highest = scales.shown(ends, scale)
             raise ValueError(
-                f"The effect lies between {lowest:g} and {highest:g}, so {threshold} is no threshold for it."
+                f"The effect lies between {lowest:g} and {highest:g}, so {number:g} is no threshold for it. "
+                "For a threshold in percent, add scale=100."
             )
         with np.errstate(divide="ignore"):
             cut = effect_type.link(np.array(value))
@@ -91,8 +101,8 @@ class _Ranking(NamedTuple):
 def _rank(self: "Posterior", functional: np.ndarray, probs: np.ndarray, top: int, adjusted: bool) -> _Ranking:
     """Joint draws of all groups, a few at a time. Past the memory limit, quantiles are averaged over batches."""
     hierarchy, count = self.hierarchy, len(self.labels)
-    batch = int(np.clip(RANKS_HELD // count, LEAST_BATCH, RANK_DRAWS[1]))
-    batches = -(-RANK_DRAWS[0] // batch)
+    batch = int(np.clip(RANKS_HELD // count, LEAST_BATCH, MOST_RANK_DRAWS))
+    batches = -(-FEWEST_RANK_DRAWS // batch)
     points, held = self.source.draw(batch * batches, self.rng("ranks")), np.empty((batch, count), np.int32)
 
     def rank_draws(draws: np.ndarray) -> np.ndarray:
@@ -113,13 +123,16 @@ def _rank(self: "Posterior", functional: np.ndarray, probs: np.ndarray, top: int
         for first in range(batches):
             parts = [np.arange(first, batch * batches, batches)[part] for part in arrays.chunks(batch, count)]
             for done, tallies in enumerate(arrays.threaded(rank_draws, parts)):
-                totals += tallies / (batch * batches)
+                totals += tallies
                 progress.update((first + done / len(parts)) / batches)
             pieces = arrays.threaded(
                 lambda part: np.quantile(held[:, part], probs, axis=0, method="weibull"), arrays.chunks(count, batch)
             )
             quantiles += np.hstack(list(pieces)) / batches
-    return _Ranking(np.round(quantiles).astype(np.int64), *totals[:3], {"highest": totals[3], "lowest": totals[4]})  # type: ignore[call-arg]
+    highest, lowest, among_top, short, over = totals / (batch * batches)
+    return _Ranking(
+        np.round(quantiles).astype(np.int64), highest, lowest, among_top, {"highest": short, "lowest": over}
+    )
 
 
 def _ranking(self: "Posterior", functional: np.ndarray, prob: float, top: int, adjusted: bool) -> _Ranking:
@@ -167,9 +180,11 @@ def expected_loss(
     if scale == "exp":
         raise ValueError("An expected loss is a mean, which does not carry over to the exp scale. Leave scale out.")
     functional = self.hierarchy.functional(parameter, time)
-    exists = self.is_fixed or self.hierarchy.effect_moments(self.hierarchy.stats, functional)[0].all()
+    has_mean = self.hierarchy.effect_moments(self.hierarchy.stats, functional)[0] | self.is_fixed
+    # The best effect has a mean if every effect has, or if it is the lowest of rates, which stop at zero.
+    exists = has_mean if best == "lowest" and self.hierarchy.counts else has_mean.all()
     loss = scales.shown(_ranking(self, functional, 0.95, 1, False).loss[best], scale)
-    return pd.Series(loss if exists else np.nan, index=self.labels, name="expected_loss", copy=True)
+    return pd.Series(np.where(exists, loss, np.nan), index=self.labels, name="expected_loss")
 
 
 def contrast(
@@ -195,7 +210,7 @@ def contrast(
     if covariate is None:
         positions = self.locate([a, b])
         if positions[0] == positions[1]:
-            raise DataError(f"A contrast needs two different groups, not {a!r} twice.")
+            raise DataError(f"A contrast needs two different groups, not {str(a)!r} twice.")
         stats = take(hierarchy.stats, positions)
         values = hierarchy.draw_effects(points, stats, rng) @ functional
         inverse = hierarchy.reciprocal_moments(take(stats, [1]))

@@ -7,15 +7,20 @@ import pandas as pd
 from scipy import special
 
 from hiermodels.errors import check_probability
-from hiermodels.families.hierarchy import Score, take
+from hiermodels.families.hierarchy import Hierarchy, Score, Stats, take
+from hiermodels.inference.grid import AdaptiveGrid
+from hiermodels.inference.points import Rule
 from hiermodels.maths import arrays
 from hiermodels.progress import Progress
 
 if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
 
-# Below this effective share of the points, reweighting is not trusted and the model is solved again without the group.
+# Below this effective share of the points, reweighting draws or a compressed rule is not trusted.
 LEAST_OVERLAP = 0.6
+# A grid's rim is the nodes past this share of its depth in log density.
+RIM = 0.75
+MOST_ON_RIM = 1e-3
 EVALUATIONS = 400_000
 
 
@@ -43,34 +48,57 @@ def left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
     return self.cached(("left out", *(() if functional is None else functional)), lambda: _left_out(self, functional))
 
 
-def _left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
-    hierarchy, (stats, codes) = self.hierarchy, self.hierarchy.distinct
-    count = len(stats["design"])
-    rule = self.source.affordable(EVALUATIONS / count)
+def _reweight(
+    hierarchy: Hierarchy, rule: Rule, stats: Stats, functional: np.ndarray | None, rim: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of ``LeftOut``, from dividing each group's likelihood out of the weights, and which can be trusted.
+
+    On a grid this is quadrature, and fails only if the new weights reach the ``rim``, past which there are no nodes.
+    """
     weights = rule.point_weights[:, None]
 
-    def reweight(rows: slice) -> np.ndarray:
+    def part(rows: slice) -> np.ndarray:
         score = hierarchy.score(rule.points, take(stats, rows), functional, included=True)
         log_weights = np.log(weights) - score.log_predictive
         log_total = special.logsumexp(log_weights, axis=0)
         shares = np.exp(log_weights - log_total)
-        overlap = 1 / (shares**2 / weights).sum(axis=0)
-        return np.vstack([_average(score, shares, -log_total), rule.point_weights @ score.log_likelihood, overlap])
+        trusted = (shares**2 / weights).sum(axis=0) < 1 / LEAST_OVERLAP if rim is None else rim @ shares < MOST_ON_RIM
+        return np.vstack([_average(score, shares, -log_total), rule.point_weights @ score.log_likelihood, trusted])
 
+    values = np.hstack(list(arrays.threaded(part, arrays.chunks(len(stats["design"]), 2 * len(weights)))))
+    return values[:-1], values[-1] > 0
+
+
+def _refit(self: "Posterior", group: int, functional: np.ndarray | None) -> np.ndarray:
+    """The first four of ``LeftOut``, from solving the model without the group."""
+    others = self.hierarchy.without(group)
+    if len(self.labels) == 1 or others.impropriety:
+        return np.full(4, np.nan)
+    rule = self.solve(others).full
+    score = others.score(rule.points, take(self.hierarchy.stats, [group]), functional, included=False)
+    log_predictive = special.logsumexp(score.log_predictive, b=rule.weights[:, None], axis=0)
+    return _average(score, rule.weights[:, None], log_predictive)[:, 0]
+
+
+def _left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
+    """Each group by the cheapest way that holds: reweighting a few points, reweighting the whole grid, or a refit."""
+    hierarchy, (stats, codes) = self.hierarchy, self.hierarchy.distinct
+    # With few groups, one may be all that bounds a tail, which no weights would show.
+    needed = hierarchy.indispensable(stats)
     with Progress("Leaving each group out") as progress, np.errstate(all="ignore"):
-        values = np.hstack(list(arrays.threaded(reweight, arrays.chunks(count, 4 * len(weights)))))
-        # With few groups, one may be all that bounds a tail, which no weights would show.
-        doubtful = np.flatnonzero(~(values[-1] > LEAST_OVERLAP) | hierarchy.indispensable(stats))
-        for done, row in enumerate(doubtful):
-            progress.update(done / len(doubtful))
-            others = hierarchy.without(int(np.argmax(codes == row)))
-            values[:4, row] = np.nan
-            if len(codes) > 1 and others.impropriety is None:
-                refit = self.solve(others).full
-                score = others.score(refit.points, take(stats, [row]), functional, included=False)
-                log_predictive = special.logsumexp(score.log_predictive, b=refit.weights[:, None], axis=0)
-                values[:4, row] = _average(score, refit.weights[:, None], log_predictive)[:, 0]
-    return LeftOut(*values[:5, codes])
+        values, trusted = _reweight(hierarchy, self.source.affordable(EVALUATIONS / len(needed)), stats, functional)
+        rows = np.flatnonzero(~trusted & ~needed)
+        if len(rows) and hierarchy.has_grid:
+            source = self.source if isinstance(self.source, AdaptiveGrid) else self.solve(hierarchy)
+            if isinstance(source, AdaptiveGrid):
+                depth = np.log(source.full.weights.max() / source.full.weights)
+                rim = depth > RIM * min(depth.max(), source.depth)
+                values[:, rows], trusted[rows] = _reweight(hierarchy, source.full, take(stats, rows), functional, rim)
+        rows = np.flatnonzero(~trusted | needed)
+        for done, row in enumerate(rows):
+            progress.update(done / len(rows))
+            values[:4, row] = _refit(self, int(np.argmax(codes == row)), functional)
+    return LeftOut(*values[:, codes])
 
 
 def outliers(self: "Posterior", parameter: str | None = None, *, fdr: float = 0.05, time: Any = None) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Future observations, for groups that were seen and groups that were not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.data import labels
-from hiermodels.data.dataset import Dataset, collect
+from hiermodels.data.dataset import COUNT, Dataset, collect
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, check_whole, listing
 from hiermodels.families.hierarchy import Hierarchy, Points, Stats, take
@@ -16,12 +16,15 @@ from hiermodels.maths import arrays
 from hiermodels.posterior import ladder, tables
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.scale import Scale
+from hiermodels.progress import Progress
 from hiermodels.seeds import Seed, as_integer
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from hiermodels.posterior.base import Posterior
+
+TOTAL_VALUES = 16_000_000
 
 
 class Request(NamedTuple):
@@ -39,20 +42,28 @@ class Request(NamedTuple):
 
 def open_new_data(hierarchy: Hierarchy, new_data: Any, **reading: Any) -> Table:
     names = [hierarchy.data.names[role] for role in hierarchy.future_roles]
+    labelled = [*hierarchy.data.group, hierarchy.data.group_name]
     table = open_table(new_data, names or hierarchy.data.group, **reading)
-    return table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, hierarchy.data.group)
+    # A frame may hold its labels in its index, as the tables do.
+    return table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, labelled)
 
 
 def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
     hierarchy, fitted = self.hierarchy, self.hierarchy.data
     table = open_new_data(hierarchy, new_data)
-    group = list(fitted.group or ["group"])
-    group = group if any(map(table.has, group)) else []
+    if not len(table):
+        raise DataError("new_data has no rows. Give a row for each observation to predict.")
+    # Several label columns may also come joined, as the tables give them.
+    group = next((list(names) for names in (fitted.group, [fitted.group_name]) if any(map(table.has, names))), [])
     roles = {
         role: (fitted.names[role], kind)
         for role, kind in hierarchy.future_roles.items()
         if kind.time or not effect or table.has(fitted.names[role])
     }
+    complete = len(roles) == len(hierarchy.future_roles)
+    if hierarchy.counts and not hierarchy.future_roles and table.has(hierarchy.size_label):
+        # The fit had one unit a row, and groups() shows how many under this name.
+        roles["size"] = hierarchy.size_label, COUNT
     data = collect(table, group, roles, summary_rows=False)
     if set(data.dated) != set(fitted.dated) & set(roles):
         raise DataError(
@@ -61,17 +72,16 @@ def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
     position = labels.locate(fitted.labels, data.labels) if group else np.full(len(data.labels), -1)
     new = position < 0
     if new.any():
-        self.require_population(f"Predicting for a new group ({listing(data.labels[new].tolist())})")
+        which = listing(data.labels[new].tolist()) if group else f"new_data has no column {fitted.group_name!r}"
+        self.require_population(f"Predicting for a new group ({which})")
     groups = take(hierarchy.stats, position)
     for name, values in hierarchy.unseen(_new_designs(hierarchy, table, group, data, position)).items():
         groups[name][new] = values
     frame = data.to_frame().iloc[:, 0 if group else 1 :].assign(seen=~new[data.codes])
     if not table.from_file:
         frame.index = table.frame.index[table.rows]
-    future = (
-        hierarchy.future(data.values, len(table)) if len(roles) == len(hierarchy.future_roles) else np.ones(len(table))
-    )
-    return Request(data, frame, groups, future)
+    future = hierarchy.future(data.values, len(table)) if complete else np.ones(len(table))
+    return Request(data, frame, groups, data.values.get("size", future))
 
 
 def _new_designs(
@@ -142,26 +152,37 @@ def predict(
     return frame.assign(**ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
 
 
-def _joint_draws(
-    self: "Posterior", request: Request, draws: int, effect: bool, seed: Seed
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows and their draws, a block at a time. Rows of one group share its effect."""
+def _joint_draws[Result](
+    self: "Posterior",
+    request: Request,
+    draws: int,
+    effect: bool,
+    seed: Seed,
+    use: Callable[[np.ndarray, np.ndarray], Result],
+) -> Iterator[Result]:
+    """What ``use`` makes of each block of rows and its draws. Rows of one group share its effect."""
     hierarchy, codes = self.hierarchy, request.data.codes
     key = [] if seed is None else [as_integer(seed)]
     points = self.source.draw(draws, self.rng("predict", *key))
     order = np.argsort(codes, kind="stable")
     starts = np.searchsorted(codes[order], np.arange(len(request.data.labels) + 1))
-    for block in arrays.chunks(len(request.data.labels), draws):
-        rng, members = self.rng("predict", *key, 1 + block.start), order[starts[block.start] : starts[block.stop]]
-        with np.errstate(all="ignore"):
-            effects = hierarchy.draw_effects(points, take(request.groups, block), rng)
+
+    def simulate(block: slice) -> list[Result]:
+        rng, members = self.rng("predicted rows", *key, block.start), order[starts[block.start] : starts[block.stop]]
+        effects, results = hierarchy.draw_effects(points, take(request.groups, block), rng), []
         for part in arrays.chunks(len(members), draws):
             rows = members[part]
             future = request.future[rows]
-            values = (effects[:, codes[rows] - block.start] * hierarchy.future_functional({"future": future})).sum(
-                axis=-1
-            )
-            yield rows, values if effect else hierarchy.observe(points, values, future, rng)
+            weights = hierarchy.future_functional({"future": future})
+            values = np.einsum("dre,re->dr", effects[:, codes[rows] - block.start], weights)
+            results.append(use(rows, values if effect else hierarchy.observe(points, values, future, rng)))
+        return results
+
+    blocks = arrays.chunks(len(request.data.labels), draws)
+    with Progress("Predicting") as progress:
+        for done, results in enumerate(arrays.threaded(simulate, blocks)):
+            progress.update(done / len(blocks))
+            yield from results
 
 
 def predict_draws(
@@ -174,8 +195,11 @@ def predict_draws(
     request = _request(self, new_data, effect)
     limits.check_draws(draws, len(request.future))
     values = np.empty((draws, len(request.future)))
-    for rows, block in _joint_draws(self, request, draws, effect, seed):
+
+    def keep(rows: np.ndarray, block: np.ndarray) -> None:
         values[:, rows] = block
+
+    list(_joint_draws(self, request, draws, effect, seed, keep))
     return xr.DataArray(values, dims=("draw", "row"), coords={"row": request.frame.index.to_numpy()})
 
 
@@ -188,12 +212,12 @@ def predict_total(
     probability ``prob``. The default is 40,000 draws, falling to 1,000 for very many rows.
     """
     probs, request = ladder.interval(prob), _request(self, new_data, effect=False)
-    draws = int(np.clip(40_000_000 // len(request.future), 1000, 40_000)) if draws is None else draws
+    draws = int(np.clip(TOTAL_VALUES // len(request.future), 1000, 40_000)) if draws is None else draws
     check_whole("draws", draws, 2)
     limits.check_draws(draws)
     total = np.zeros(draws)
-    for _, block in _joint_draws(self, request, draws, False, seed):
-        total += block.sum(axis=1)
+    for part in _joint_draws(self, request, draws, False, seed, lambda _, block: block.sum(axis=1)):
+        total += part
     exists = self.hierarchy.observation_moments(request.rows).all(axis=1) | self.is_fixed
     at_least, at_most, *summary = ladder.of_draws(total, np.array([1 - prob, prob, *probs]), exists, "inverted_cdf")
     zero = {"p_zero": np.mean(total == 0)} if self.hierarchy.counts else {}

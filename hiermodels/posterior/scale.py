@@ -12,9 +12,10 @@ type Scale = float | str | None
 
 
 def check(scale: Scale, hierarchy: Hierarchy) -> None:
-    if scale == "exp" and hierarchy.link_name != "identity":
-        raise ValueError("scale='exp' is for estimates on a log scale. For rates, give a multiplier, such as 1000.")
-    if scale not in (None, "exp") and not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
+    if isinstance(scale, str) and scale == "exp":
+        if hierarchy.link_name != "identity":
+            raise ValueError("scale='exp' is for estimates on a log scale. For rates, give a multiplier, such as 1000.")
+    elif scale is not None and not (isinstance(scale, numbers.Real) and 0 < float(scale) < math.inf):
         raise ValueError(f"scale must be a positive multiplier, such as 1000, or 'exp', not {scale!r}.")
 
 

@@ -1,15 +1,19 @@
 """How much the answer owes to the prior."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from hiermodels import priors
 from hiermodels.families.hierarchy import rounded
 from hiermodels.inference import grid
+from hiermodels.inference.points import Draws, Source
 from hiermodels.posterior import ladder, tables
+from hiermodels.posterior.formatting import WIDTH, as_text
 from hiermodels.posterior.scale import Scale
 
 if TYPE_CHECKING:
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
 
 FEW_GROUPS = 5
 MATERIAL_CHANGE = 0.25
+# The other priors' results are found to this share of an interval's width, which saves most of the time.
+TOLERANCE = 1e-3
 PROBS = ladder.interval(0.95)
 
 
@@ -29,16 +35,21 @@ class Sensitivity:
     statement: str
 
     def __repr__(self) -> str:
-        return f"{self.table.to_string(float_format='{:.3g}'.format)}\n{self.statement}"
+        return f"{as_text(self.table)}\n\n{textwrap.fill(self.statement, WIDTH)}"
 
 
-def _alternatives(self: "Posterior") -> list[dict[str, priors.Prior]]:
-    sizes = {name: self.hierarchy.typical(name) for name in self.hierarchy.spreads}
-    return [
+def _alternatives(self: "Posterior") -> dict[str, "Posterior"]:
+    sizes, posteriors = {name: self.hierarchy.typical(name) for name in self.hierarchy.spreads}, {}
+    choices: list[dict[str, priors.Prior]] = [
         {name: priors.HalfNormal(rounded(size / 2)) for name, size in sizes.items()},
         {name: priors.HalfNormal(rounded(2 * size)) for name, size in sizes.items()},
         {name: priors.HalfStudentT(5, rounded(size)) for name, size in sizes.items()},
     ]
+    for choice in choices:
+        posterior = self.refit(self.hierarchy.replacing(choice))
+        posterior.source.tolerance = max(posterior.source.tolerance, TOLERANCE)
+        posteriors[f"tau ~ {', '.join(map(str, choice.values()))}"] = posterior
+    return posteriors
 
 
 def sensitivity(self: "Posterior", prob: float = 0.95, *, scale: Scale = None) -> Sensitivity:
@@ -47,15 +58,10 @@ def sensitivity(self: "Posterior", prob: float = 0.95, *, scale: Scale = None) -
     The prior is said to drive the answer if an interval's limit moves by over a quarter of the narrowest interval.
     """
     self.require_spread("Prior sensitivity")
+    if self.is_fixed:
+        raise ValueError("Prior sensitivity needs a posterior for the hyperparameters: use fit() or exact().")
     hierarchy = self.hierarchy
-
-    def refit() -> dict[str, "Posterior"]:
-        return {
-            ", ".join(f"{name} ~ {prior}" for name, prior in choice.items()): self.refit(hierarchy.replacing(choice))
-            for choice in _alternatives(self)
-        }
-
-    posteriors = {"this model's": self} | self.cached(("alternatives",), refit)
+    posteriors = {"this model's": self} | self.cached(("alternatives",), lambda: _alternatives(self))
 
     def headline(posterior: "Posterior", scale: Scale) -> pd.DataFrame:
         population = posterior.population(prob, scale=scale).loc[[*hierarchy.centres, *hierarchy.spreads]]
@@ -86,9 +92,25 @@ def bayes_factor(self: "Posterior") -> float:
     if not all(name in hierarchy.priors and hierarchy.priors[name].proper for name in hierarchy.spreads):
         line = ", ".join(f'"{name}": hm.priors.{hierarchy.suggestion(name)}' for name in hierarchy.spreads)
         raise ValueError(f"A Bayes factor for tau = 0 needs a proper prior on tau itself, such as priors={{{line}}}.")
-    pooled = self.model.replace(pooling="complete").hierarchy
+    pooled = self.solve(self.model.replace(pooling="complete").hierarchy)
+    partial = self.source if isinstance(self.source, grid.AdaptiveGrid) else self.solve(hierarchy)
+    rng = self.rng("evidence")
     with np.errstate(over="ignore"):
-        return float(np.exp(grid.log_evidence(grid.solve(pooled)) - grid.log_evidence(grid.solve(hierarchy))))
+        return float(np.exp(_log_evidence(pooled, rng) - _log_evidence(partial, rng)))
+
+
+def _log_evidence(source: Source, rng: np.random.Generator) -> float:
+    """From the grid or, given draws, by importance sampling from a Student t that is fitted to them."""
+    if not isinstance(source, Draws):
+        return grid.log_evidence(source)
+    from scipy import stats
+
+    count, centre = int(np.clip(5e7 / source.hierarchy.terms, 500, 40_000)), source.u.mean(axis=0)
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(source.u.T)))
+    proposal = stats.multivariate_t(np.zeros(len(centre)), df=5)
+    z = proposal.rvs(count, rng).reshape(count, -1)
+    log_ratio = source.hierarchy.log_posterior(centre + z @ root.T) - proposal.logpdf(z)
+    return float(special.logsumexp(log_ratio) - np.log(count) + np.log(np.diag(root)).sum())
 
 
 def centre_far_from_groups(self: "Posterior") -> str | None:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from hiermodels.errors import check_whole
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior import sensitivity
+from hiermodels.posterior.formatting import WIDTH, as_text, formatted, number  # noqa: F401
 from hiermodels.posterior.scale import Scale
 from hiermodels.text import printable
 
@@ -18,34 +20,7 @@ if TYPE_CHECKING:
 
 POOLING = {"partial": "partial pooling", "complete": "complete pooling", "none": "no pooling"}
 
-
-def number(value: float, spread: float = np.inf, least: int = 4) -> str:
-    """At ``least`` some significant figures, or as many more as it takes to show differences of ``spread``."""
-    if np.isnan(value):
-        return "-"
-    extra = np.log10(abs(value) / spread) if 0 < spread < abs(value) < np.inf else 0
-    digits = int(np.clip(np.ceil(extra) + 2, least, 15))
-    return f"{value:,.0f}" if 10.0**digits <= abs(value) + 0.5 < 1e13 else f"{value:.{digits}g}"
-
-
-def formatted(table: pd.DataFrame) -> pd.DataFrame:
-    """The table as text, each row with enough digits for its own interval."""
-    width = (table["upper"] - table["lower"]).to_numpy() if "upper" in table else np.full(len(table), np.inf)
-    columns = {}
-    for name, column in table.items():
-        if column.dtype.kind != "f":
-            columns[printable(name)] = [printable(value) for value in column]
-        else:
-            spreads = width if name in ("median", "lower", "upper", "mean", "observed") else np.full(len(table), np.inf)
-            columns[printable(name)] = list(map(number, column, spreads))
-    index = table.index.map(lambda key: tuple(map(printable, key)) if isinstance(key, tuple) else printable(key))
-    return pd.DataFrame(columns, index=index.set_names([printable(name or "") for name in table.index.names]))
-
-
-def as_text(table: pd.DataFrame) -> str:
-    text = formatted(table)
-    corner = " ".join(map(str, text.index.names)).strip()
-    return text.rename_axis(index=[None] * text.index.nlevels, columns=corner or None).to_string()
+CHECK_TYPES = {"p_value": float, "failed": bool, "message": str}
 
 
 @dataclass(frozen=True)
@@ -60,7 +35,7 @@ class Summary:
 
     def __repr__(self) -> str:
         def wrapped(lines: list[str], prefix: str = "") -> str:
-            return "\n".join(textwrap.fill(prefix + printable(line), 110, subsequent_indent="  ") for line in lines)
+            return "\n".join(textwrap.fill(prefix + printable(line), WIDTH, subsequent_indent="  ") for line in lines)
 
         tables = [f"{printable(name)}\n{as_text(table)}" for name, table in self.tables.items()]
         parts = [
@@ -101,8 +76,10 @@ def _moment_notes(tables: list[pd.DataFrame], scale: Scale) -> list[str]:
 
 def summary(self: "Posterior", prob: float = 0.95, *, scale: Scale = None, rows: int | None = 12) -> Summary:
     """What printing shows, with a choice of interval and scale. Past ``rows`` groups, only the extremes are listed."""
+    check_whole("rows", 2 if rows is None else rows, 2)
     model, hierarchy = self.model, self.hierarchy
-    title = f"{hierarchy.title} model of {len(self.labels):,} groups, {POOLING[model.pooling]}. {self.method}."
+    size = f"{len(self.labels):,} group{'s' * (len(self.labels) > 1)}"
+    title = f"{hierarchy.title} model of {size}, {POOLING[model.pooling]}. {self.method}."
     stated = "; ".join(f"{name} ~ {prior}" for name, prior in model.priors.items())
     notes = [*model.notes, *([f"Priors: {stated}."] if stated and not self.is_fixed else [])]
     notes.append(
@@ -137,10 +114,12 @@ def summary(self: "Posterior", prob: float = 0.95, *, scale: Scale = None, rows:
         tables["Prior sensitivity"] = result.table
         footnotes.append(result.statement)
     trusted, verdict = self.verdict()
-    return Summary(title, notes, tables, footnotes + [verdict] * trusted, [verdict] * (not trusted) + cautions)
+    return Summary(
+        title, notes, tables, footnotes + [verdict] * (trusted and bool(verdict)), [verdict] * (not trusted) + cautions
+    )
 
 
 def checks(self: "Posterior") -> pd.DataFrame:
     """Tests within groups, where the data allow them: extra variation and trend for counts, curvature for growth."""
     found = [check._replace(message=check.message * check.failed) for check in self.hierarchy.checks()]
-    return pd.DataFrame(found, columns=["check", "p_value", "failed", "message"]).set_index("check")
+    return pd.DataFrame(found, columns=["check", "p_value", "failed", "message"]).set_index("check").astype(CHECK_TYPES)
