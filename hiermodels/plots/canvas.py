@@ -1,10 +1,13 @@
 """Axes, colours and text for all plots. Users' text is never read as mathematics."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
+from scipy import optimize
 
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.base import Posterior
@@ -36,20 +39,61 @@ def short(text: Any, longest: int = 30) -> str:
     return text if len(text) <= longest else f"{text[: longest * 2 // 3]}…{text[-(longest // 3 - 1) :]}"
 
 
+def distinct_short(labels: Sequence[Any], longest: int = 30) -> list[str]:
+    """Short labels. Those that would then read alike show the part where they first differ."""
+    alike: dict[str, list[str]] = {}
+    for label in labels:
+        alike.setdefault(short(label, longest), []).append(str(label))
+
+    def common(a: str, b: str) -> int:
+        return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+    def name(label: Any) -> str:
+        rivals = [other for other in alike[short(label, longest)] if other != str(label)]
+        shared = min((common(str(label), other) for other in rivals), default=0)
+        return f"…{short(str(label)[shared - 8 :], longest)}" if shared > 8 else short(label, longest)
+
+    return [name(label) for label in labels]
+
+
+def log_axis(ax: Axes, which: str) -> None:
+    """A logarithmic axis with ticks in one plain format, however narrow or wide its range."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = getattr(ax, f"{which}axis")
+    low, high = sorted(getattr(ax, f"get_{which}lim")())
+    decades = np.log10(high) - np.log10(low)
+    if decades < 0.6:
+        axis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
+    elif decades < 3.5:
+        marks = (1, 1.5, 2, 3, 5, 7) if decades < 1.2 else (1, 2, 5) if decades < 2.5 else (1, 3)
+        axis.set_major_locator(ticker.LogLocator(subs=marks, numticks=20))
+    if low > 1e-6 and high < 1e8:
+        axis.set_major_formatter(lambda x, _: f"{x:,.10f}".rstrip("0").rstrip("."))
+    else:
+        axis.set_major_formatter("{x:.0e}" if decades >= 1.2 else "{x:.2e}")
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def effect_axis(ax: Axes, scale: Scale, which: str = "x") -> None:
+    """Ratios go on a logarithmic axis."""
+    for name in which if scale == "exp" else "":
+        log_axis(ax, name)
+
+
 def effect_name(posterior: Posterior, parameter: str | None) -> str:
     hierarchy = posterior.hierarchy
     return hierarchy.effects[int(np.argmax(hierarchy.functional(parameter)))]
 
 
 def effect_label(posterior: Posterior, parameter: str, scale: Scale) -> str:
-    return scales.label(short(posterior.hierarchy.effect_label(parameter), 50), scale)
+    return scales.label(short(posterior.hierarchy.effect_label(parameter), 90), scale)
 
 
 def finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
-    ax.set_xlabel(x, **PLAIN)
-    ax.set_ylabel(y, **PLAIN)
-    ax.set_title(title, loc="right", fontsize="small", color=GREY, pad=20, **PLAIN)
+    ax.set_xlabel(textwrap.fill(x, 56), **PLAIN)
+    ax.set_ylabel(textwrap.fill(y, 42), **PLAIN)
     count = len(ax.get_legend_handles_labels()[0])
+    ax.set_title(title, loc="right", fontsize="small", color=GREY, pad=20 if count else 6, **PLAIN)
     if count:
         ax.legend(
             loc="lower right",
@@ -59,26 +103,32 @@ def finish(ax: Axes, x: str, y: str, title: str = "") -> Axes:
             fontsize="small",
             borderaxespad=0,
             columnspacing=1,
+            handlelength=1.4,
+            handletextpad=0.5,
         )
     return ax
 
 
 def label_rows(ax: Axes, positions: Any, labels: Sequence[Any]) -> None:
-    ax.set_yticks(positions, [short(label) for label in labels], fontsize="small", **PLAIN)
+    ax.set_yticks(positions, distinct_short(labels), fontsize="small", **PLAIN)
     ax.tick_params(axis="y", length=0)
     ax.set_ylim(np.max(positions) + 0.8, -0.8)
 
 
-def label_ends(ax: Axes, x: float, heights: Sequence[float], labels: Sequence[Any], colours: Sequence[Any]) -> None:
+def label_ends(ax: Axes, x: Any, heights: Sequence[float], labels: Sequence[Any], colours: Sequence[Any]) -> None:
     """Name lines at their right ends, moved apart just enough to be read."""
     low, high = ax.get_ylim()
-    order, gap = np.argsort(heights), 0.045 * (high - low)
+    order, gap = np.argsort(heights), min(0.045, 1 / len(labels)) * (high - low)
     steps = gap * np.arange(len(order))
-    placed = np.minimum(np.maximum.accumulate(np.array(heights)[order] - steps), high - steps[-1]) + steps
+    placed = np.clip(optimize.isotonic_regression(np.array(heights)[order] - steps).x, low, high - steps[-1]) + steps
+    names = distinct_short(labels, 20)
     for i, y in zip(order, placed, strict=True):
         ax.annotate(
-            f" {short(labels[i], 20)}",
-            (x, y),
+            names[i],
+            (x, heights[i]),
+            xytext=(1.03, y),
+            textcoords=ax.get_yaxis_transform(),
+            arrowprops={"arrowstyle": "-", "color": colours[i], "linewidth": 0.4, "relpos": (0, 0.5), "shrinkA": 1},
             color=colours[i],
             fontsize="small",
             va="center",
@@ -88,8 +138,10 @@ def label_ends(ax: Axes, x: float, heights: Sequence[float], labels: Sequence[An
 
 
 def intervals(ax: Axes, positions: Any, table: Any, colour: str, label: str | None = None, marker: str = "o") -> None:
-    ax.hlines(positions, table["lower"], table["upper"], color=colour, linewidth=1.4)
-    ax.plot(table["median"], positions, marker, color=colour, markersize=4.5, label=label)
+    """From a table with the named columns, or from rows of lower limits, medians and upper limits."""
+    lower, median, upper = table if isinstance(table, np.ndarray) else table[["lower", "median", "upper"]].to_numpy().T
+    ax.hlines(positions, lower, upper, color=colour, linewidth=1.4)
+    ax.plot(median, positions, marker, color=colour, markersize=4.5, label=label)
 
 
 def spread_out(values: np.ndarray, most: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
+from scipy import interpolate, special
 
 from hiermodels.errors import check_whole
 from hiermodels.families.hierarchy import take
@@ -37,21 +37,32 @@ def contours(posterior: Posterior, *, ax: Axes | None = None) -> Axes:
     For models with two sampled hyperparameters, on the grid's stated coordinates.
     """
     hierarchy = posterior.hierarchy
-    exact = posterior.exact_twin().source if hierarchy.dimensions == 2 else None
+    exact = posterior.exact_twin().source if hierarchy.dimensions == 2 and hierarchy.has_grid else None
     if not isinstance(exact, AdaptiveGrid):
-        raise ValueError(f"Contours need two sampled hyperparameters, not {hierarchy.dimensions}. See tau_density().")
+        raise ValueError("Contours need a model whose exact grid has two dimensions. See tau_density().")
     ax = canvas.axes(ax)
     with np.errstate(all="ignore"):
         stated, height = exact.surface()
-    ax.contour(stated[..., 0], stated[..., 1], height, LEVELS, colors=BLUE, linewidths=0.9)
+    ax.contour(stated[..., 0], stated[..., 1], height, LEVELS, colors=BLUE, linewidths=1.1)
     ax.plot([], [], color=BLUE, linewidth=0.9, label="exact density")
     if isinstance(posterior.source, Draws):
         u = posterior.source.u[:: max(1, len(posterior.source.u) // 2000)]
         draws = hierarchy.to_coordinates(hierarchy.constrain(u))[0]
-        ax.plot(*draws.T, ".", color=ORANGE, markersize=2.5, alpha=0.35, markeredgewidth=0, label="NUTS draws")
+        ax.plot(*draws.T, ".", color=ORANGE, markersize=4, alpha=0.55, markeredgewidth=0, zorder=1, label="NUTS draws")
     visible = stated[height > 0.004]
     ax.set(xlim=(visible[:, 0].min(), visible[:, 0].max()), ylim=(visible[:, 1].min(), visible[:, 1].max()))
     return canvas.finish(ax, *hierarchy.coordinates)
+
+
+def _density(posterior: Posterior, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Values of a spread and the exact density there, from the slope of a spline through its log quantiles."""
+    hierarchy = posterior.hierarchy
+    # Grids of more dimensions are coarser, and knots closer than their cells would show the cells.
+    scores = np.linspace(-3.2, 3.2, 33 if hierarchy.dimensions <= 2 else 13)
+    quantiles = posterior.exact_twin().source.quantiles(partial(hierarchy.parameter, name), special.ndtr(scores))
+    spline, z = interpolate.CubicSpline(scores, np.log(quantiles)), np.linspace(-3.2, 3.2, 250)
+    values = np.exp(spline(z))
+    return values, np.exp(-z * z / 2) / np.sqrt(2 * np.pi) / (values * spline(z, 1))
 
 
 def tau_density(posterior: Posterior, parameter: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -66,11 +77,7 @@ def tau_density(posterior: Posterior, parameter: str | None = None, *, ax: Axes 
         heights = np.histogram(draws, edges)[0] / len(draws) / np.diff(edges)
         ax.stairs(heights, edges, fill=True, color=ORANGE, alpha=0.35, label="NUTS draws")
     if hierarchy.has_grid:
-        probs = special.ndtr(np.linspace(-3.2, 3, 50))
-        quantiles = posterior.exact_twin().source.quantiles(value, probs)
-        ax.plot(
-            (quantiles[1:] + quantiles[:-1]) / 2, np.diff(probs) / np.diff(quantiles), color=BLUE, label="exact density"
-        )
+        ax.plot(*_density(posterior, name), color=BLUE, label="exact density")
     ax.set(xlim=(low, high), ylim=(0, None))
     return canvas.finish(ax, label, "posterior density")
 
@@ -87,12 +94,18 @@ def conditional_means(
     chosen = canvas.spread_out(posterior.groups(effect)["median"].to_numpy(), most)
     means = hierarchy.effect(points, take(hierarchy.stats, chosen), hierarchy.functional(effect)).moments()[0]
     order = np.argsort(points[name])
-    slices = np.split(order, (special.ndtr(np.linspace(-2.2, 2.4, 24)) * len(order)).astype(int))[:-1]
-    tau, curves = (np.array([x[rows].mean(axis=0) for rows in slices]) for x in (points[name], means))
+    scores = special.ndtri((np.arange(len(order)) + 0.5) / len(order))
+    shown = np.searchsorted(scores, np.linspace(-2.6, 2.4, 80))
+    shown = shown[points[name][order][shown] < 8 * np.median(points[name])]
+    tau, curves = points[name][order][shown], means[order][shown]
+    if hierarchy.dimensions > 1:
+        # A smooth regression on tau's normal score averages over the other hyperparameters.
+        basis = np.polynomial.chebyshev.chebvander(np.tanh(scores / 3), 5)
+        curves = basis[shown] @ np.linalg.lstsq(basis, means[order])[0]
     ax.axvspan(
         *np.quantile(points[name], [0.025, 0.975]), color=GREY, alpha=0.1, linewidth=0, label=f"95% interval of {name}"
     )
     colours = [line.get_color() for line in ax.plot(tau, curves, linewidth=1.3)]
-    ax.set_xlim(right=tau[-1])
+    ax.set_xlim(tau[0] * (tau[0] > 0.05 * tau[-1]), tau[-1])
     canvas.label_ends(ax, tau[-1], curves[-1], list(posterior.labels[chosen]), colours)
     return canvas.finish(ax, label, f"mean of {canvas.effect_label(posterior, effect, None)}")

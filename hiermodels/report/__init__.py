@@ -16,20 +16,23 @@ from matplotlib.figure import Figure
 from hiermodels import files, plots
 from hiermodels.plots import canvas
 from hiermodels.posterior import scale as scales
-from hiermodels.posterior import summary
 from hiermodels.posterior.base import Posterior
 from hiermodels.posterior.fit import Fit
+from hiermodels.posterior.formatting import formatted
 from hiermodels.posterior.scale import Scale
 from hiermodels.progress import Progress
 from hiermodels.report import findings
 from hiermodels.text import FORMULA, NUMBER
 
 MOST_GROUPS = 100_000
-PLOT_ROWS = 24
+PLOT_ROWS = 30
+MOST_COVARIATE_PLOTS = 4
+ADDED_COLUMNS = ("rank", "rank from", "rank to", "P(highest)", "p-value", "outlier")
 
 
 def _group_table(posterior: Posterior, effect: str, prob: float, scale: Scale) -> pd.DataFrame:
     table, pooling = posterior.groups(effect, prob, scale=scale).drop(columns=["mean", "sd"]), posterior.model.pooling
+    table = table.rename(columns={name: f"{name} (data)" for name in ADDED_COLUMNS})
     extra: dict[str, Any] = {}
     if pooling != "complete":
         ranks = posterior.ranks(effect, prob)
@@ -43,7 +46,7 @@ def _group_table(posterior: Posterior, effect: str, prob: float, scale: Scale) -
         found = posterior.outliers(effect)
         if found["p_value"].notna().any():
             extra |= {"p-value": found["p_value"], "outlier": np.where(found["outlier"], "yes", "")}
-    return table.rename(columns={name: f"{name} (data)" for name in extra}).assign(**extra)
+    return table.assign(**extra)
 
 
 def _table_data(table: pd.DataFrame, heading: str) -> dict[str, Any]:
@@ -52,7 +55,7 @@ def _table_data(table: pd.DataFrame, heading: str) -> dict[str, Any]:
         order = np.argsort(table["median"].to_numpy())
         table = table.iloc[np.sort(np.concatenate([order[: MOST_GROUPS // 2], order[-MOST_GROUPS // 2 :]]))]
         heading += f" (the {MOST_GROUPS // 2:,} highest and lowest)"
-    text = summary.formatted(table)
+    text = formatted(table)
     columns = [
         {"name": str(table.index.name), "cells": list(map(str, table.index)), "numeric": table.index.dtype.kind == "i"}
     ]
@@ -74,8 +77,15 @@ def _picture(draw: Callable[..., Any], height: float) -> str:
 def _plots(posterior: Posterior, prob: float, scale: Scale) -> Iterator[tuple[str, Callable[..., Any], float]]:
     hierarchy, pooling, usual = posterior.hierarchy, posterior.model.pooling, canvas.SIZE[1]
     tall = canvas.height_for(min(len(posterior.labels), PLOT_ROWS) + 3)
+    covariates = list(hierarchy.design.levels.items())[:MOST_COVARIATE_PLOTS]
     if "time" in posterior.model.dataset.values:
         yield "Fitted lines for some groups, with their data.", partial(plots.growth, posterior, prob=prob), usual
+        for name in [name for name, levels in covariates if levels and len(levels) <= 10]:
+            yield (
+                f"The average line for each {name}.",
+                partial(plots.growth, posterior, prob=prob, covariate=name),
+                usual,
+            )
     for effect in hierarchy.effects:
         shared: dict[str, Any] = {"posterior": posterior, "parameter": effect}
         yield (
@@ -96,9 +106,16 @@ def _plots(posterior: Posterior, prob: float, scale: Scale) -> Iterator[tuple[st
                 usual,
             )
             yield (
-                "What was observed, against the range expected for a group of that size.",
+                "What was observed, against the range expected for a group of that size. An outlier is judged by the "
+                "other groups alone, so it can lie inside limits that it has itself widened.",
                 partial(plots.funnel, **shared, scale=scale),
                 usual,
+            )
+        for name, levels in covariates:
+            yield (
+                f"How the population's centre moves with {name}.",
+                partial(plots.covariate, **shared, name=name, prob=prob, scale=scale),
+                max(usual, canvas.height_for(len(levels or ()))),
             )
         if pooling == "partial" and not posterior.is_fixed:
             yield (
@@ -129,15 +146,18 @@ def write(posterior: Posterior, path: files.PathLike, prob: float, scale: Scale,
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hiermodels.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["formatted"] = summary.formatted
+    environment.filters["formatted"] = formatted
     with Progress("Writing the report", patience=0):
         tables = {effect: _group_table(posterior, effect, prob, scale) for effect in hierarchy.effects}
         brief = posterior.summary(prob, scale=scale)
+        # Plots of one height go side by side.
+        drawings = sorted(_plots(posterior, prob, scale), key=lambda drawing: drawing[2] == canvas.SIZE[1])
+        equations = hierarchy.equations() if posterior.is_fixed else posterior.model.equations()
         page = environment.get_template("report.html").render(
             title=title or f"{hierarchy.data.names[hierarchy.replicates.name]}, by {posterior.labels.name}",
             brief=brief,
             findings=findings.findings(posterior, tables, prob, scale),
-            pictures=[(caption, _picture(draw, height)) for caption, draw, height in _plots(posterior, prob, scale)],
+            pictures=[(caption, _picture(draw, height)) for caption, draw, height in drawings],
             data={
                 "tables": [
                     _table_data(table, scales.label(hierarchy.effect_label(effect), scale))
@@ -146,7 +166,9 @@ def write(posterior: Posterior, path: files.PathLike, prob: float, scale: Scale,
                 "formula": FORMULA.pattern,
                 "number": NUMBER.pattern,
             },
-            equations=[line.text for line in posterior.model.equations()],
+            equations=[line.text for line in equations],
+            notes=posterior.model.notes,
+            interval=f"{100 * prob:g}%",
             methods=findings.methods(posterior, prob),
             reproduce=posterior.versions
             | ({"seed": posterior.seed, **posterior.settings} if isinstance(posterior, Fit) else {}),

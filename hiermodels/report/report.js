@@ -3,6 +3,8 @@ const PAGE_ROWS = 50;
 const data = JSON.parse(document.getElementById("data").textContent);
 const collator = new Intl.Collator(undefined, { numeric: true });
 
+const count = (number) => number.toLocaleString("en");
+
 function add(parent, tag, properties) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
@@ -45,10 +47,12 @@ function show({ heading, columns }) {
     body.replaceChildren();
     for (const row of rows.slice(first, first + PAGE_ROWS)) {
       const line = add(body, "tr");
-      for (const { cells, numeric } of columns) add(line, "td", { textContent: cells[row], className: numeric ? "" : "text" });
+      for (const { cells, numeric } of columns) {
+        add(add(line, "td", { className: numeric ? "" : "text" }), "span", { textContent: cells[row] });
+      }
     }
     const last = Math.min(first + PAGE_ROWS, rows.length);
-    status.textContent = `${Math.min(first + 1, last)} to ${last} of ${rows.length}`;
+    status.textContent = `${count(Math.min(first + 1, last))} to ${count(last)} of ${count(rows.length)}`;
     back.disabled = first === 0;
     next.disabled = last === rows.length;
   }
@@ -61,8 +65,10 @@ function show({ heading, columns }) {
 
   for (const column of columns) {
     const cell = add(header, "th", { scope: "col", className: column.numeric ? "" : "text" });
+    // Labels and ranks start from the top of their order, and other numbers from the largest.
+    const unsorted = column === columns[0] || /^(rank|p-value)/.test(column.name) ? "descending" : "ascending";
     add(cell, "button", { textContent: column.name }).onclick = () => {
-      const direction = cell.ariaSort === "descending" ? "ascending" : "descending";
+      const direction = (cell.ariaSort ?? unsorted) === "descending" ? "ascending" : "descending";
       for (const other of header.children) other.ariaSort = other === cell ? direction : null;
       order.sort(comparison(column, direction === "ascending" ? 1 : -1));
       filter();
