@@ -4,25 +4,32 @@ import hashlib
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from hiermodels import builders, progress, seeds
-from hiermodels.data.table import Table, open_table
-from hiermodels.errors import DataError, check_choice, check_whole, listing
+from hiermodels.data.labels import as_text
+from hiermodels.data.table import READING, Table, open_table
+from hiermodels.errors import MOST_SHOWN, ConvergenceWarning, DataError, check_choice, check_whole, listing
+from hiermodels.families import FAMILIES
+from hiermodels.inference import grid
 from hiermodels.maths import arrays
 from hiermodels.model import Model
 from hiermodels.posterior import fit, ladder
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.base import Posterior
+from hiermodels.posterior.exact import Exact
+from hiermodels.text import printable
 
 METHODS = ("nuts", "exact", "empirical-bayes")
 BUILDERS = {"successes": "beta_binomial", "events": "gamma_poisson", "time": "linear_growth", "wide": "linear_growth"}
 COLUMNS = ("group", "successes", "trials", "events", "exposure", "expected", "estimate", "se", "variance", "period")
 TABLES = ("population", "groups", "new_group")
+MESSAGES = ("error", "warning", "note")
+STATUS = ("ok", *MESSAGES, "divergences", "rhat", "ess_bulk")
 # Below this many slices, starting processes costs more than it saves.
 LEAST_FOR_PROCESSES = 150
 SLICES_PER_TASK = 20
@@ -57,10 +64,23 @@ class Fits:
     def ok(self) -> bool:
         return bool(self.diagnostics["ok"].all())
 
+    def messages(self, kinds: Sequence[str] = MESSAGES) -> list[str]:
+        """Each distinct error, warning and note, after the keys of the slices that it applies to."""
+        keys = self.diagnostics.iloc[:, : -len(STATUS)].itertuples(index=False, name=None)
+        names = np.array([as_text(key) for key in keys], object)
+        lines = []
+        for kind in kinds:
+            for text, rows in self.diagnostics.groupby(kind, sort=False).indices.items():
+                where = "every slice" if len(rows) == len(names) > 1 else listing(names[rows].tolist())
+                lines += [f"{kind.title()} in {where}: {text}"] * bool(text)
+        return lines
+
     def __repr__(self) -> str:
-        bad = self.diagnostics[~self.diagnostics["ok"]]
-        title = f"{len(self.diagnostics):,} slices, of which {len(bad):,} failed; seed {self.seed}."
-        return title + (f"\n{bad.iloc[:, :-4].to_string(index=False, max_rows=10)}" if len(bad) else "")
+        failed = (~self.diagnostics["ok"]).sum()
+        title = f"{len(self.diagnostics):,} slices, of which {failed:,} failed; seed {self.seed}."
+        problems = self.messages(["error", "warning"])
+        more = ["The rest are in .diagnostics."] * (len(problems) > MOST_SHOWN)
+        return printable("\n".join([title, *problems[:MOST_SHOWN], *more]))
 
 
 def solve(model: Model, method: str, seed: seeds.Seed, **sampling: Any) -> Posterior:
@@ -74,23 +94,43 @@ def _failure(error: BaseException) -> Outcome:
     return Outcome({"ok": False, "error": str(error) if isinstance(error, ValueError) else repr(error)}, {})
 
 
+def _in_fixed_order(model: Model) -> tuple[Model, np.ndarray]:
+    """The model with its rows sorted, and where each group went. Rounding in another order would change the draws."""
+    data = model.dataset
+    cells = [*data.values.values(), *(values[data.codes] for values in data.covariates.values())]
+    # With no label column, the labels are row numbers, which say nothing about a row.
+    labels = [data.labels.astype(str).to_numpy()[data.codes]] * bool(data.group)
+    rows = np.lexsort([pd.factorize(column, sort=True)[0] for column in (*cells, *labels)])
+    codes, groups = pd.factorize(data.codes[rows])
+    ordered = replace(
+        data,
+        labels=data.labels[groups],
+        codes=codes,
+        values={role: values[rows] for role, values in data.values.items()},
+        covariates={name: values[groups] for name, values in data.covariates.items()},
+    )
+    return replace(model, dataset=ordered), np.argsort(groups)
+
+
+def _solve_quietly(model: Model, seed: int, job: Job) -> Posterior:
+    """Without the warnings of a single fit, which go in the slice's row."""
+    if job.method == "nuts":
+        return fit.sample(model, seed=seed, cores=job.cores, **job.sampling)
+    return Exact(model, grid.solve(model.hierarchy)) if job.method == "exact" else model.empirical_bayes()
+
+
 def _fit_one(model: Model, seed: int, job: Job) -> Outcome:
-    try:
-        posterior = (
-            fit.sample(model, seed=seed, cores=job.cores, **job.sampling)
-            if job.method == "nuts"
-            else solve(model, job.method, seed)
-        )
-        names = TABLES if model.pooling != "none" else TABLES[:2]
-        frames = {name: getattr(posterior, name)(prob=job.prob, scale=job.scale) for name in names}
-    # One slice must not stop the rest, whatever went wrong in it.
-    except Exception as error:
-        return _failure(error)
+    model, positions = _in_fixed_order(model)
+    posterior = _solve_quietly(model, seed, job)
+    names = TABLES if model.pooling != "none" else TABLES[:2]
+    tables = {name: _columns(getattr(posterior, name)(prob=job.prob, scale=job.scale)) for name in names}
+    tables["groups"] = {name: x.reshape(len(positions), -1)[positions].ravel() for name, x in tables["groups"].items()}
     trusted, verdict = posterior.verdict()
     status: dict[str, Any] = {
         "ok": trusted,
         "error": "" if trusted else verdict,
-        "note": " ".join([*model.dataset.notes, *posterior.cautions(thorough=False)]),
+        "warning": " ".join(posterior.cautions(thorough=False)),
+        "note": " ".join(model.notes),
     }
     if isinstance(posterior, fit.Fit):
         found = posterior.diagnostics
@@ -99,18 +139,29 @@ def _fit_one(model: Model, seed: int, job: Job) -> Outcome:
             "rhat": max(found.rhat.values(), default=np.nan),
             "ess_bulk": min(found.ess_bulk.values(), default=np.nan),
         }
-    return Outcome(status, {name: _columns(frame) for name, frame in frames.items()})
+    return Outcome(status, tables)
+
+
+def _try_one(model: Model, seed: int, job: Job) -> Outcome:
+    try:
+        return _fit_one(model, seed, job)
+    # One slice must not stop the rest, whatever went wrong in it.
+    except Exception as error:
+        return _failure(error)
 
 
 def _columns(frame: pd.DataFrame) -> dict[str, np.ndarray]:
-    levels = {str(name): frame.index.get_level_values(i).to_numpy() for i, name in enumerate(frame.index.names)}
-    return levels | {str(name): column.to_numpy() for name, column in frame.items()}
+    columns = {str(name): column.to_numpy() for name, column in frame.items()}
+    for level, name in reversed(list(enumerate(frame.index.names))):
+        heading = f"{name} (label)" if name in columns else str(name)
+        columns = {heading: frame.index.get_level_values(level).to_numpy()} | columns
+    return columns
 
 
 def _fit_some(tasks: Sequence[tuple[int, Model, int]], job: Job) -> list[tuple[int, Outcome]]:
     token = progress.muted.set(True)
     try:
-        return [(position, _fit_one(model, seed, job)) for position, model, seed in tasks]
+        return [(position, _try_one(model, seed, job)) for position, model, seed in tasks]
     finally:
         progress.muted.reset(token)
 
@@ -155,10 +206,10 @@ def _run(
 
 def _builder(family: Any, options: Mapping[str, Any]) -> Callable[..., Model]:
     if family is None:
-        given = [name for name in BUILDERS if options.get(name) not in (None, False)]
+        given = [name for name in BUILDERS if options.get(name) is not None and options[name] is not False]
         family = BUILDERS[given[0]] if given else "normal_normal"
     name = getattr(family, "__name__", str(family)).replace("-", "_")
-    check_choice("family", name, ("beta_binomial", "gamma_poisson", "normal_normal", "linear_growth"))
+    check_choice("family", name, tuple(FAMILIES))
     return getattr(builders, name)
 
 
@@ -177,6 +228,25 @@ def _slices(table: Table, by: list[Any], missing: str) -> tuple[pd.DataFrame, li
     return keys, np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
 
 
+def _slice_seed(seed: int, key: Sequence[Any]) -> int:
+    return int.from_bytes(hashlib.sha256(repr((seed, *map(str, key))).encode()).digest()[:6])
+
+
+def _build_all(
+    build: Callable[..., Model], table: Table, slices: list[np.ndarray], options: Mapping[str, Any]
+) -> tuple[dict[int, Model], dict[int, Outcome]]:
+    """The models by position, and the failures. An error that is the same in every slice lies in the call."""
+    models, errors = {}, {}
+    for position, rows in enumerate(slices):
+        try:
+            models[position] = build(table.take(rows), **options)
+        except ValueError as error:
+            errors[position] = error.with_traceback(None)
+    if not models and len(set(map(str, errors.values()))) == 1 and (len(errors) > 1 or type(errors[0]) is ValueError):
+        raise errors[0]
+    return models, {position: _failure(error) for position, error in errors.items()}
+
+
 def _with_keys(keys: pd.DataFrame, rest: pd.DataFrame) -> pd.DataFrame:
     keys = keys.rename(columns={name: f"{name} (key)" for name in keys if name in rest})
     return pd.concat([keys.reset_index(drop=True), rest], axis=1)
@@ -187,6 +257,12 @@ def _stack(keys: pd.DataFrame, parts: list[dict[str, np.ndarray]]) -> pd.DataFra
     names = next((part for part in parts if part), dict.fromkeys(ladder.FIVE))
     columns = {name: np.concatenate([part[name] for part in parts if part] or [np.empty(0)]) for name in names}
     return _with_keys(keys.loc[keys.index.repeat(lengths)], pd.DataFrame(columns))
+
+
+def _gather(keys: pd.DataFrame, outcomes: list[Outcome], seed: int) -> Fits:
+    status = pd.DataFrame([dict.fromkeys(MESSAGES, "") | outcome.status for outcome in outcomes], columns=list(STATUS))
+    population, groups, new_group = (_stack(keys, [each.tables.get(name, {}) for each in outcomes]) for name in TABLES)
+    return Fits(population, groups, new_group, _with_keys(keys, status), seed)
 
 
 def fit_many(
@@ -219,32 +295,28 @@ def fit_many(
     build, by, seed = _builder(family, options), builders.as_list(by), seeds.as_integer(seed)
     if not by:
         raise ValueError("by must name at least one column.")
-    roles = (*COLUMNS, "covariates", *(() if options.get("wide") else ("value", "time")))
+    if client is not None and not hasattr(client, "scheduler_info"):
+        raise TypeError(f"client must be a Dask client, such as distributed.Client(address), not {client!r}.")
+    if client is not None and workers is not None:
+        raise ValueError("Give workers (on this machine) or client (a cluster), not both.")
+    roles = (*COLUMNS, "covariates", "categorical", *(("value", "time") if options.get("wide", False) is False else ()))
     wanted = by + [name for role in roles for name in builders.as_list(options.get(role))]
-    table = open_table(data, wanted, *(options.get(name) for name in ("sheet", "encoding", "decimal")))
+    table = open_table(data, wanted, **{name: options.get(name) for name in READING})
     for name in wanted:
         table.column(name)
     keys, slices = _slices(table, by, options.get("missing", "raise"))
 
-    outcomes: dict[int, Outcome] = {}
-    tasks, nuts = [], {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
+    settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
     with progress.Progress(f"Fitting {len(keys):,} slices") as shown:
-        for position, (key, rows) in enumerate(zip(keys.itertuples(index=False), slices, strict=True)):
-            digest = hashlib.sha256(repr((seed, *map(str, key))).encode()).digest()
-            try:
-                tasks.append((position, build(table.take(rows), **options), int.from_bytes(digest[:6])))
-            except DataError as error:
-                outcomes[position] = _failure(error)
-        if tasks:
-            scales.check(scale, tasks[0][1].hierarchy)
-        for finished in _run(tasks, Job(method, prob, scale, nuts), client, workers):
+        models, outcomes = _build_all(build, table, slices, options)
+        if models:
+            scales.check(scale, next(iter(models.values())).hierarchy)
+        slice_seeds = [_slice_seed(seed, key) for key in keys.itertuples(index=False, name=None)]
+        tasks = [(position, model, slice_seeds[position]) for position, model in models.items()]
+        for finished in _run(tasks, Job(method, prob, scale, settings), client, workers):
             outcomes.update(finished)
             shown.update(len(outcomes) / len(keys))
-    ordered = [outcomes[position] for position in range(len(keys))]
-    status = pd.DataFrame(
-        [outcome.status for outcome in ordered], columns=["ok", "error", "note", "divergences", "rhat", "ess_bulk"]
-    )
-    population, groups, new_group = (
-        _stack(keys, [outcome.tables.get(name, {}) for outcome in ordered]) for name in TABLES
-    )
-    return Fits(population, groups, new_group, _with_keys(keys, status.fillna({"note": ""})), seed)
+    if doubtful := sum(bool(outcome.tables) and not outcome.status["ok"] for outcome in outcomes.values()):
+        message = f"{doubtful:,} of the slices in the tables failed their checks. See .diagnostics before using them."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return _gather(keys, [outcomes[position] for position in range(len(keys))], seed)

@@ -1,21 +1,26 @@
 """Estimates and standard errors from study tables, ready for ``normal_normal(estimate="estimate", se="se")``.
 
-Each function takes a table (or a path) and the names of its columns, and returns the table with the columns
-``estimate`` and ``se`` set. Effects are treated against control. Zero cells: in a study with any, ``add`` (½ by
-default) is added to each of its cells, and other studies are left alone. These are the defaults of R's ``metafor::escalc``.
+Each function takes a table (or a path) and the names of its columns, and returns a copy with the columns ``estimate``
+and ``se`` set. A column that is named after its role need not be given. The builders' options for reading a file and
+for ``missing`` values apply. Effects are treated against control.
+
+Zero cells: in a study with any, ``add`` (½ by default) is added to each of its cells, and other studies are left alone.
+These are the defaults of R's ``metafor::escalc``.
 """
 
+import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from hiermodels.data import labels
+from hiermodels.data import labels, totals
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, Kind, Rule, Rules, collect
-from hiermodels.data.table import Table, open_table
-from hiermodels.errors import DataError, check_probability, listing
+from hiermodels.data.table import READING, Table, open_table
+from hiermodels.errors import DataError, check_probability, did_you_mean, listing
 
 __all__ = [
     "from_confidence_interval",
@@ -31,33 +36,55 @@ ARMS = ("treated", "control")
 SIZE = Kind("a whole number from 1 up", lambda x: COUNT.valid(x) & (x >= 1), count=True)
 
 
+def _open(data: Any, roles: list[str], options: Mapping[str, Any]) -> Table:
+    return open_table(data, [options.get(role, role) for role in roles], **{key: options.get(key) for key in READING})
+
+
 def _read(
-    data: Any, kinds: Mapping[str, Kind], columns: Mapping[str, str], rules: Rules = lambda _: ()
+    data: Any, kinds: Mapping[str, Kind], options: Mapping[str, Any], rules: Rules = lambda _: ()
 ) -> tuple[Table, list[np.ndarray]]:
-    """The columns in the order of ``kinds``. Each has its role's name unless ``columns`` gives another."""
-    if unknown := set(columns) - set(kinds):
-        raise TypeError(f"Unknown columns {listing(sorted(unknown))}. The roles are {listing(list(kinds))}.")
-    roles = {role: (columns.get(role, role), kind) for role, kind in kinds.items()}
-    table = open_table(data, [name for name, _ in roles.values()])
-    values = list(collect(table, [], roles, rules).values.values())
-    return table.take(np.arange(len(values[0]))), values
+    """The studies' rows, and their columns in the order of ``kinds``."""
+    for name in set(options) - {*kinds, *READING, "missing"}:
+        raise TypeError(f"Unknown option {name!r}.{did_you_mean(name, kinds)} The columns are {listing(list(kinds))}.")
+    roles = {role: (options.get(role, role), kind) for role, kind in kinds.items()}
+    table = _open(data, list(kinds), options)
+    for role, (name, _) in roles.items():
+        if role not in options and not table.has(name):
+            raise DataError(f"Name the column of {role} with {role}=. The columns are {listing(list(table.frame))}.")
+    table, notes = totals.without_totals(table, [], roles)
+    rows = collect(table, [], roles, rules, missing=options.get("missing", "raise"), summary_rows=False)
+    for note in (*notes, *rows.notes):
+        warnings.warn(note, skip_file_prefixes=(str(Path(__file__).parent),))
+    gaps = np.any([table.numbers(name, count=kind.count).missing for name, kind in roles.values()], axis=0)
+    return table.take(np.flatnonzero(~gaps)), list(rows.values.values())
+
+
+def _typed(table: Table, name: Any, cells: pd.Series) -> Any:
+    """A file's cells are text. A column of numbers becomes numbers, but codes such as 007 stay as they are."""
+    if not table.is_numeric(name) or cells.astype(str).str.match(r"0\d").any():
+        return cells
+    codes, found = labels.factorize(cells, from_file=True)
+    if found.dtype.kind == "i" and codes.min() >= 0:
+        return found[codes]
+    try:
+        values, missing = table.numbers(name, list(table.frame))
+    # An ambiguous column that the effect does not need is left for whatever reads it next.
+    except DataError:
+        return cells
+    return cells if (np.isnan(values) & ~missing).any() else values
 
 
 def _result(table: Table, estimate: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
     undefined = ~(np.isfinite(estimate) & np.isfinite(variance) & (variance > 0))
     if undefined.any():
         places = listing([table.place(row) for row in np.flatnonzero(undefined)])
-        raise DataError(f"The effect has no standard error in {places}, because of a zero cell, sd or arm of one.")
+        raise DataError(
+            f"The effect has no standard error in {places}: it has a zero cell with add=0, no spread in either arm, or "
+            "fewer than four subjects. Leave such studies out."
+        )
     frame = table.frame.iloc[table.rows].copy()
     for name in frame.columns[~frame.columns.duplicated(keep=False)] if table.from_file else ():
-        # A file's cells are text. Columns of numbers become numbers, but codes such as 007 stay as they are.
-        if table.is_numeric(name) and not frame[name].astype(str).str.match(r"0\d").any():
-            codes, found = labels.factorize(frame[name], from_file=True)
-            parsed = table.numbers(name, list(frame.columns))
-            if found.dtype.kind == "i" and codes.min() >= 0:
-                frame[name] = found[codes]
-            elif not (np.isnan(parsed.values) & ~parsed.missing).any():
-                frame[name] = parsed.values
+        frame[name] = _typed(table, name, frame[name])
     frame = frame.assign(estimate=estimate, se=np.sqrt(variance))
     return frame.reset_index(drop=True) if table.from_file else frame
 
@@ -68,7 +95,7 @@ def _corrected(cells: list[np.ndarray], add: float) -> np.ndarray:
     return np.array(cells) + add * (np.array(cells) == 0).any(axis=0)
 
 
-def _two_by_two(data: Any, add: float, columns: Mapping[str, str]) -> tuple[Table, np.ndarray]:
+def _two_by_two(data: Any, add: float, columns: Mapping[str, Any]) -> tuple[Table, np.ndarray]:
     def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
         for arm in ARMS:
             yield Rule(
@@ -80,57 +107,57 @@ def _two_by_two(data: Any, add: float, columns: Mapping[str, str]) -> tuple[Tabl
     return table, _corrected([a, treated - a, c, control - c], add)
 
 
-@np.errstate(all="ignore")
-def log_odds_ratio(data: Any, *, add: float = 0.5, **columns: str) -> pd.DataFrame:
+def log_odds_ratio(data: Any, *, add: float = 0.5, **columns: Any) -> pd.DataFrame:
     """From ``treated_events``, ``treated_total``, ``control_events`` and ``control_total``."""
     table, (a, b, c, d) = _two_by_two(data, add, columns)
-    return _result(table, np.log(a * d / (b * c)), 1 / a + 1 / b + 1 / c + 1 / d)
+    with np.errstate(all="ignore"):
+        return _result(table, np.log(a * d / (b * c)), 1 / a + 1 / b + 1 / c + 1 / d)
 
 
-@np.errstate(all="ignore")
-def log_risk_ratio(data: Any, *, add: float = 0.5, **columns: str) -> pd.DataFrame:
+def log_risk_ratio(data: Any, *, add: float = 0.5, **columns: Any) -> pd.DataFrame:
     """From the same columns as ``log_odds_ratio``."""
     table, (a, b, c, d) = _two_by_two(data, add, columns)
-    return _result(table, np.log(a / (a + b) * (c + d) / c), b / (a * (a + b)) + d / (c * (c + d)))
+    with np.errstate(all="ignore"):
+        return _result(table, np.log(a / (a + b) * (c + d) / c), b / (a * (a + b)) + d / (c * (c + d)))
 
 
-def risk_difference(data: Any, *, add: float = 0.5, **columns: str) -> pd.DataFrame:
+def risk_difference(data: Any, *, add: float = 0.5, **columns: Any) -> pd.DataFrame:
     """From the same columns as ``log_odds_ratio``."""
     table, (a, b, c, d) = _two_by_two(data, add, columns)
     return _result(table, a / (a + b) - c / (c + d), a * b / (a + b) ** 3 + c * d / (c + d) ** 3)
 
 
-@np.errstate(all="ignore")
-def log_rate_ratio(data: Any, *, add: float = 0.5, **columns: str) -> pd.DataFrame:
+def log_rate_ratio(data: Any, *, add: float = 0.5, **columns: Any) -> pd.DataFrame:
     """From ``treated_events``, ``treated_exposure``, ``control_events`` and ``control_exposure``."""
     kinds = {f"{arm}_{part}": kind for arm in ARMS for part, kind in (("events", COUNT), ("exposure", POSITIVE))}
     table, (a, treated, c, control) = _read(data, kinds, columns)
     a, c = _corrected([a, c], add)
-    return _result(table, np.log(a / treated * control / c), 1 / a + 1 / c)
+    with np.errstate(all="ignore"):
+        return _result(table, np.log(a / treated * control / c), 1 / a + 1 / c)
 
 
-def _means(data: Any, columns: Mapping[str, str]) -> tuple[Table, list[np.ndarray]]:
+def _means(data: Any, columns: Mapping[str, Any]) -> tuple[Table, list[np.ndarray]]:
     parts = (("mean", NUMBER), ("sd", NOT_NEGATIVE), ("total", SIZE))
     return _read(data, {f"{arm}_{part}": kind for arm in ARMS for part, kind in parts}, columns)
 
 
-def mean_difference(data: Any, **columns: str) -> pd.DataFrame:
+def mean_difference(data: Any, **columns: Any) -> pd.DataFrame:
     """From ``treated_mean``, ``treated_sd``, ``treated_total`` and the same for ``control``. The sds may differ."""
     table, (mean_1, sd_1, n_1, mean_2, sd_2, n_2) = _means(data, columns)
     return _result(table, mean_1 - mean_2, sd_1**2 / n_1 + sd_2**2 / n_2)
 
 
-@np.errstate(all="ignore")
-def hedges_g(data: Any, **columns: str) -> pd.DataFrame:
+def hedges_g(data: Any, **columns: Any) -> pd.DataFrame:
     """The standardised mean difference with the exact small-sample correction, from ``mean_difference``'s columns."""
     table, (mean_1, sd_1, n_1, mean_2, sd_2, n_2) = _means(data, columns)
     freedom = np.where(n_1 + n_2 > 3, n_1 + n_2 - 2, np.nan)
     pooled = np.sqrt(((n_1 - 1) * sd_1**2 + (n_2 - 1) * sd_2**2) / freedom)
-    g = special.poch((freedom - 1) / 2, 0.5) / np.sqrt(freedom / 2) * (mean_1 - mean_2) / pooled
+    with np.errstate(all="ignore"):
+        g = special.poch((freedom - 1) / 2, 0.5) / np.sqrt(freedom / 2) * (mean_1 - mean_2) / pooled
     return _result(table, g, 1 / n_1 + 1 / n_2 + g**2 / (2 * (n_1 + n_2)))
 
 
-def from_confidence_interval(data: Any, *, level: float = 0.95, log: bool = False, **columns: str) -> pd.DataFrame:
+def from_confidence_interval(data: Any, *, level: float = 0.95, log: bool = False, **columns: Any) -> pd.DataFrame:
     """From the ``lower`` and ``upper`` limits of a normal interval, and an ``estimate`` (by default, their midpoint).
 
     ``log=True`` is for ratios: their logarithms are taken first, and the result is on the log scale.
@@ -143,7 +170,7 @@ def from_confidence_interval(data: Any, *, level: float = 0.95, log: bool = Fals
             outside = (values["estimate"] < values["lower"]) | (values["estimate"] > values["upper"])
             yield Rule("estimate", outside, "a value inside the interval")
 
-    table = open_table(data, [columns.get(role, role) for role in ("lower", "upper")])
+    table = _open(data, ["lower", "upper"], columns)
     roles = ["lower", "upper", *["estimate"] * ("estimate" in columns or table.has("estimate"))]
     table, values = _read(table, dict.fromkeys(roles, POSITIVE if log else NUMBER), columns, rules)
     lower, upper, *estimate = np.log(values) if log else values

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from hiermodels import limits
 from hiermodels.data.labels import as_text
 from hiermodels.errors import DataError, did_you_mean, listing
 
-RESERVED = ("mu", "tau", "alpha", "beta", "sigma", "concentration")
+RESERVED = ("mu", "tau", "alpha", "beta", "sigma", "concentration", "rho", "centre", "coefficients")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,24 +52,34 @@ class Design:
 
     def describe(self) -> list[str]:
         """How each covariate was read."""
-        return [
+        readings = [
             f"Covariate {name!r} is categorical, with {len(levels)} levels; {levels[0]!r} is the reference."
             if levels
             else f"Covariate {name!r} is numeric, with mean {self.centre[self.owners.index(name)]:.4g}."
             for name, levels in self.levels.items()
         ]
+        return readings + ["The population's centre is given at the covariates' means over groups."] * bool(readings)
 
 
 def _encode(name: str, values: np.ndarray, levels: Sequence[str] | None) -> np.ndarray:
     if levels is None:
         return np.asarray(values, float)[:, None]
+    codes = pd.Index(levels, dtype=object).get_indexer(values)
+    if (codes < 0).any():
+        unseen = sorted(map(str, set(values[codes < 0])))
+        raise DataError(
+            f"Covariate {name!r} has no category {listing(unseen)}.{did_you_mean(unseen[0], levels)} "
+            f"It has {listing(levels)}."
+        )
+    return _coding(len(levels))[codes]
+
+
+@cache
+def _coding(levels: int) -> np.ndarray:
+    """Each level's row of the design. Numbers stand for the levels, so no user's text enters an evaluated formula."""
     import formulaic
 
-    unseen = sorted(map(str, set(values) - set(levels)))
-    if unseen:
-        raise DataError(f"Covariate {name!r} has no category {listing(unseen)}: it has {listing(levels)}.")
-    # A fixed column name keeps the user's text out of the formula, which is evaluated.
-    frame = pd.DataFrame({"x": pd.Categorical(values, categories=levels)})
+    frame = pd.DataFrame({"x": pd.Categorical(range(levels))})
     return np.asarray(formulaic.model_matrix("x", frame, output="numpy", context={}), float)[:, 1:]
 
 
@@ -81,7 +92,8 @@ def build(covariates: Mapping[str, np.ndarray]) -> Design:
     levels = {name: _sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
     terms, owners = [], []
     for name, found in levels.items():
-        if np.all(covariates[name] == covariates[name][0]):
+        # Numbers that differ by rounding alone count as equal.
+        if len(found) == 1 if found else np.ptp(covariates[name]) <= 1e-14 * np.abs(covariates[name]).max():
             raise DataError(f"Covariate {name!r} is constant, so its effect cannot be estimated. Leave it out.")
         plain = f"{name} (covariate)" if name in RESERVED else name
         terms += [f"{name}[{level}]" for level in found[1:]] if found else [plain]
@@ -93,10 +105,20 @@ def build(covariates: Mapping[str, np.ndarray]) -> Design:
         )
     if not terms:
         return Design({}, [], [], np.empty(0), np.empty(0))
-    raw = np.hstack([_encode(name, covariates[name], found) for name, found in levels.items()])
-    centre, spread = raw.mean(axis=0), raw.std(axis=0)
-    standard = (raw - centre) / spread
-    variances, directions = np.linalg.eigh(standard.T @ standard / len(raw))
+    if len(set(terms)) < len(terms):
+        twice = next(term for term in terms if terms.count(term) > 1)
+        raise DataError(f"Two coefficients would both be called {twice!r}. Rename one of the covariates.")
+    columns = np.hstack([_encode(name, covariates[name], found) for name, found in levels.items()])
+    if len(terms) >= len(columns):
+        raise DataError(
+            f"The covariates {listing(list(levels))} are collinear: with the centre they need {len(terms) + 1} "
+            f"coefficients, and there are only {len(columns)} groups. Leave some out, or merge categories."
+        )
+    centre = columns.mean(axis=0)
+    columns -= centre
+    covariance = columns.T @ columns / len(columns)
+    spread = np.sqrt(np.diag(covariance))
+    variances, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
     tangled = np.abs(directions[:, variances < 1e-10]).sum(axis=1) > 1e-5
     if tangled.any():
         names = list(dict.fromkeys(np.array(owners)[tangled].tolist()))

@@ -15,12 +15,15 @@ from hiermodels.maths import mixture
 from hiermodels.maths.compound import BetaBinomial, NegativeBinomial
 from hiermodels.maths.distributions import Beta, Distribution, Gamma, Normal
 from hiermodels.posterior import ladder, tables
+from hiermodels.posterior.summary import number
+from hiermodels.text import printable
 
 if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
 
 MOST_COMPONENTS = 5
 GOOD_FIT = 0.003
+MOST_POINTS = 20_000
 LEVELS = special.ndtr(np.linspace(-3.4, 3.4, 41))
 
 
@@ -72,12 +75,17 @@ class MixturePrior:
         positive = self.b + self.a * (self.kind != "normal")
         if not (valid and abs(sum(self.weights) - 1) < 1e-6 and min(self.weights) >= 0 and min(positive) > 0):
             raise ValueError("A mixture needs weights that sum to 1, and valid parameters for each component.")
+        if not 0 < self.unit_sd < np.inf:
+            raise ValueError(f"The sd of one observation must be above zero, not {self.unit_sd!r}.")
 
     @property
     def _parts(self) -> tuple[Distribution, np.ndarray]:
-        return KINDS[self.kind].distribution(np.array(self.a)[:, None], np.array(self.b)[:, None]), np.array(
-            self.weights
-        )
+        a, b = np.array([self.a, self.b])[:, :, None]
+        return KINDS[self.kind].distribution(a, b), np.array(self.weights)
+
+    @property
+    def _range(self) -> np.ndarray:
+        return KINDS[self.kind].distribution.unlink(np.array([-np.inf, np.inf]))
 
     @property
     def components(self) -> pd.DataFrame:
@@ -88,7 +96,7 @@ class MixturePrior:
     def cdf(self, x: Any) -> Any:
         parts, weights = self._parts
         with np.errstate(all="ignore"):
-            inside = np.clip(np.ravel(x), *parts.unlink(np.array([-np.inf, np.inf])))
+            inside = np.clip(np.ravel(x), *self._range)
             return (weights @ parts.link_cdf(parts.link(inside))).reshape(np.shape(x))[()]
 
     def summary(self, prob: float = 0.95) -> pd.Series:
@@ -108,7 +116,8 @@ class MixturePrior:
         check_probability("weight", weight)
         own = self.summary()
         centre = (0.5 if self.kind == "beta" else own["mean"]) if mean is None else mean
-        if not np.isfinite(KINDS[self.kind].distribution.link(np.float64(centre))):  # type: ignore[arg-type]
+        lowest, highest = self._range
+        if not lowest < centre < highest:
             raise ValueError(f"{mean!r} cannot be the mean of a {self.kind} distribution.")
         match self.kind:
             case "beta":
@@ -146,19 +155,30 @@ class MixturePrior:
             updated = special.softmax(np.log(weights) + evidence[:, 0])
         return replace(self, weights=tuple(updated), a=tuple(a[:, 0]), b=tuple(b[:, 0]))
 
-    def effective_sample_size(self, method: str | None = None) -> SampleSize:
-        """By "elir", the expected local-information ratio (Neuenschwander et al. 2020), or by matching "moment"s.
+    def effective_sample_size(self, method: str | None = None, sigma: float | None = None) -> SampleSize:
+        """How much data the prior is worth. For a normal mixture, ``sigma`` sets the sd of one observation.
 
-        The default is ELIR, unless that is undefined or not positive, as it can be for components with shapes below 1.
+        "elir" is the expected local-information ratio (Neuenschwander et al. 2020). "quantile" and "moment" give the
+        size of the single component that matches those. The default is ELIR or, where that is undefined or not positive
+        (as with shapes below 1), "quantile", since the moments of such a mixture hang on its far tail.
         """
-        check_choice("method", method, (None, "elir", "moment"))
-        elir = self._elir() if method != "moment" else np.nan
-        if elir > 0:
+        check_choice("method", method, (None, "elir", "quantile", "moment"))
+        if sigma is not None:
+            if self.kind != "normal":
+                raise ValueError(f"sigma applies to normal mixtures only, and this is a {self.kind} mixture.")
+            return replace(self, unit_sd=sigma, unit=f"observations with sd {sigma:g}").effective_sample_size(method)
+        if method in (None, "elir") and (elir := self._elir()) > 0:
             return SampleSize(elir, "elir", self.unit)
         if method == "elir":
-            raise ValueError("This mixture has no positive ELIR sample size. Use method='moment'.")
-        matched = KINDS[self.kind].distribution.from_moments(*mixture.moments(*self._parts))
-        return SampleSize(float(self._own_sizes(matched)[0]), "moment", self.unit)
+            raise ValueError("This mixture has no positive ELIR sample size. Use method='quantile'.")
+        parts, weights = self._parts
+        if method == "moment":
+            matched = type(parts).from_moments(*mixture.moments(parts, weights))
+        else:
+            with np.errstate(all="ignore"):
+                cuts = mixture.link_quantiles(parts, weights, LEVELS, None, 1e-6)[:, 0]
+            matched = _fit(type(parts), cuts, weights @ parts.link_cdf(cuts), 1)[1]
+        return SampleSize(self._own_sizes(matched).item(), method or "quantile", self.unit)
 
     def _own_sizes(self, parts: Distribution) -> np.ndarray:
         return (self.unit_sd / parts.b) ** 2 if self.kind == "normal" else parts.b + parts.a * (self.kind == "beta")
@@ -197,23 +217,31 @@ class MixturePrior:
 
     @classmethod
     def from_json(cls, text: str) -> "MixturePrior":
-        return cls(**json.loads(text))
+        try:
+            return cls(**json.loads(text))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"This is not a prior as to_json() writes it: {error}") from None
 
     def __repr__(self) -> str:
         size, own = self.effective_sample_size(), self.summary()
-        return (
-            f"A {self.kind} mixture with median {own['median']:.4g} and 95% interval {own['lower']:.4g} to {own['upper']:.4g}\n"
-            f"{self.components.to_string(index=False, float_format='{:.4g}'.format)}\n"
-            f"Fit error {self.fit_error:.2g}; effective sample size {size.value:.3g} ({size.unit}; method: {size.method})"
+        median, lower, upper = (number(own[name], own["upper"] - own["lower"]) for name in ladder.FIVE[:3])
+        return printable(
+            f"A {self.kind} mixture with median {median} and 95% interval {lower} to {upper}\n"
+            f"{self.components.to_string(index=False, float_format='{:.5g}'.format)}\n"
+            f"Fit error {self.fit_error:.2g}; effective sample size {number(size.value, least=3)} "
+            f"({size.unit}; method: {size.method})"
         )
 
 
 def _fit(
     kind: type[Distribution], cuts: np.ndarray, levels: np.ndarray, count: int
 ) -> tuple[np.ndarray, Distribution, float]:
-    """The mixture nearest to the distribution with these quantiles, in Hellinger distance over the bins between them."""
+    """The mixture nearest to these quantiles, in Hellinger distance over the bins between them, and its fit error."""
     from scipy import optimize
 
+    # Quantiles that lie past the range of a float come back equal.
+    cuts, first = np.unique(cuts, return_index=True)
+    levels = levels[first]
     lower, centre, upper = np.interp([0.16, 0.5, 0.84], levels, cuts)
     width, target = (upper - lower) / 2, np.sqrt(np.diff(levels, prepend=0, append=1))
 
@@ -247,23 +275,25 @@ def as_prior(
     """The new group's distribution, as a prior for the next study.
 
     The default takes the fewest ``components``, up to five, that fit to 0.003. One component is matched to the
-    quantiles. ``robust`` is the weight of an added vague component. Give the new study's covariates as in ``new_group``.
+    quantiles. ``robust`` is the weight of a vague component. The new study's covariates go as in ``new_group``.
     """
     hierarchy = self.hierarchy
     unit_sd, unit = hierarchy.unit_sd(self.population())
     if components is not None:
         check_whole("components", components)
         check_choice("components", components, range(1, 11))
-    stats, kind = tables.unseen(self, covariates, named), hierarchy.effect_type
-    with np.errstate(divide="ignore"):
-        cuts = kind.link(tables.effect_summary(self, stats, hierarchy.functional(None), LEVELS)[:-2, 0])
-    usable = np.abs(cuts) < np.inf if kind is Normal else (cuts > -690) & (cuts < (30 if kind is Beta else 690))
-    if not np.ptp(cuts[usable]) > 1e-9 * np.abs(cuts[usable]).max():
+    kind, rule = hierarchy.effect_type, self.source.affordable(MOST_POINTS)
+    with np.errstate(all="ignore"):
+        parts = hierarchy.effect(rule.points, tables.unseen(self, covariates, named), hierarchy.functional(None))
+        parts = parts.pooled(rule.size)
+        cuts = mixture.link_quantiles(parts, rule.weights, LEVELS, None, 1e-3)[:, 0]
+        levels = rule.weights @ parts.link_cdf(cuts)
+    if not np.ptp(cuts) > 1e-9 * (kind is not Normal) + 1e-14 * np.abs(cuts).max():
         raise ValueError(
-            "The new group's effect is known exactly here, so it is no distribution. Use fit() or exact()."
+            "With tau fixed at 0 the new group's effect is a single value, which is no prior. Use fit() or exact()."
         )
     for count in [components] if components else range(1, MOST_COMPONENTS + 1):
-        weights, parts, error = _fit(kind, cuts[usable], LEVELS[usable], count)
+        weights, parts, error = _fit(kind, cuts, levels, count)
         if error < GOOD_FIT:
             break
     order = np.argsort(-weights)
