@@ -18,11 +18,7 @@ if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
 
 CONTRAST_DRAWS = 40_000
-FEWEST_RANK_DRAWS = 400
-MOST_RANK_DRAWS = 20_000
-# Ranks take as many draws as fit in this many values, and past that go in batches.
-RANKS_HELD = 16_000_000
-LEAST_BATCH = 80
+RANK_LEVELS = 2**16
 
 
 def _threshold(threshold: Any) -> float | None:
@@ -98,41 +94,45 @@ class _Ranking(NamedTuple):
     loss: dict[str, np.ndarray]
 
 
-def _rank(self: "Posterior", functional: np.ndarray, probs: np.ndarray, top: int, adjusted: bool) -> _Ranking:
-    """Joint draws of all groups, a few at a time. Past the memory limit, quantiles are averaged over batches."""
-    hierarchy, count = self.hierarchy, len(self.labels)
-    batch = int(np.clip(RANKS_HELD // count, LEAST_BATCH, MOST_RANK_DRAWS))
-    batches = -(-FEWEST_RANK_DRAWS // batch)
-    points, held = self.source.draw(batch * batches, self.rng("ranks")), np.empty((batch, count), np.int32)
+def _rank_draws(groups: int) -> int:
+    """Fewer as the groups grow: 20,000 up to 800 groups, 400 from 40,000, and fewer again past half a million."""
+    return int(np.clip(16e6 / groups, np.clip(2e8 / groups, 100, 400), 20_000))
 
-    def rank_draws(draws: np.ndarray) -> np.ndarray:
-        rng, part = self.rng("ranks", 1 + int(draws[0])), take(points, draws)
-        values = hierarchy.draw_effects(part, hierarchy.stats, rng) @ functional
+
+def _rank(self: "Posterior", functional: np.ndarray, probs: np.ndarray, top: int, adjusted: bool) -> _Ranking:
+    """Joint draws of all groups, a few at a time, of which only the ranks are kept."""
+    hierarchy, count = self.hierarchy, len(self.labels)
+    draws = _rank_draws(count)
+    points, held = self.source.draw(draws, self.rng("ranks")), np.empty((draws, count), np.uint16)
+    # Two bytes a rank. Past 40,000 groups, neighbouring ranks in the middle share a level; those at the ends never do.
+    levels = np.unique(np.round(1 + (count - 1) * np.sin(np.linspace(0, np.pi / 2, RANK_LEVELS)) ** 2))
+    level_of_rank = np.searchsorted(levels, np.arange(1, count + 1)).astype(np.uint16)
+
+    def tally(part: slice) -> np.ndarray:
+        rng, own = self.rng("ranks", 1 + part.start), take(points, part)
+        values = np.einsum("dge,e->dg", hierarchy.draw_effects(own, hierarchy.stats, rng), functional)
         if adjusted:
-            values = hierarchy.effect_type.link(values) - hierarchy.centre(part, hierarchy.stats, functional)
+            values = hierarchy.effect_type.link(values) - hierarchy.centre(own, hierarchy.stats, functional)
         order = np.argsort(-values, axis=1)
         ordered = np.take_along_axis(values, order, axis=1)
         tied = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
         order[tied] = np.lexsort((rng.random((tied.sum(), count)), -values[tied]))
-        held[(draws // batches)[:, None], order] = np.arange(1, count + 1)
+        np.put_along_axis(held[part], order, level_of_rank[None], axis=1)
         tallies = [np.bincount(ends.ravel(), minlength=count) for ends in (order[:, 0], order[:, -1], order[:, :top])]
         return np.array([*tallies, (ordered[:, :1] - values).sum(axis=0), (values - ordered[:, -1:]).sum(axis=0)])
 
-    totals, quantiles = np.zeros((5, count)), np.zeros((len(probs), count))
+    def quantiles(part: slice) -> np.ndarray:
+        return np.quantile(np.sort(held[:, part].T, axis=1), probs, axis=1, method="weibull")
+
+    totals, parts = np.zeros((5, count)), arrays.chunks(draws, count)
     with Progress("Ranking") as progress:
-        for first in range(batches):
-            parts = [np.arange(first, batch * batches, batches)[part] for part in arrays.chunks(batch, count)]
-            for done, tallies in enumerate(arrays.threaded(rank_draws, parts)):
-                totals += tallies
-                progress.update((first + done / len(parts)) / batches)
-            pieces = arrays.threaded(
-                lambda part: np.quantile(held[:, part], probs, axis=0, method="weibull"), arrays.chunks(count, batch)
-            )
-            quantiles += np.hstack(list(pieces)) / batches
-    highest, lowest, among_top, short, over = totals / (batch * batches)
-    return _Ranking(
-        np.round(quantiles).astype(np.int64), highest, lowest, among_top, {"highest": short, "lowest": over}
-    )
+        for done, tallies in enumerate(arrays.threaded(tally, parts)):
+            totals += tallies
+            progress.update(done / len(parts))
+        found = np.hstack(list(arrays.threaded(quantiles, arrays.chunks(count, draws))))
+    highest, lowest, among_top, short, over = totals / draws
+    ranks = levels[np.round(found).astype(int)].astype(np.int64)
+    return _Ranking(ranks, highest, lowest, among_top, {"highest": short, "lowest": over})
 
 
 def _ranking(self: "Posterior", functional: np.ndarray, prob: float, top: int, adjusted: bool) -> _Ranking:
@@ -153,8 +153,8 @@ def ranks(
 ) -> pd.DataFrame:
     """Each group's rank (1 is highest), with an interval and the probabilities of being highest and lowest.
 
-    ``top=k`` adds ``p_top``, the probability of being among the k highest. ``adjusted`` ranks each group's distance from
-    its own expected value given its covariates. For growth the default is the slope.
+    ``top=k`` adds ``p_top``, the probability of being among the k highest. ``adjusted`` ranks each group's distance
+    from its own expected value given its covariates. For growth the default is the slope.
     """
     check_whole("top", 1 if top is None else top)
     if adjusted:
@@ -216,16 +216,19 @@ def contrast(
         inverse = hierarchy.reciprocal_moments(take(stats, [1]))
     else:
         stats = hierarchy.unseen(np.vstack([hierarchy.design.row({covariate: level}) for level in (a, b)]))
-        values, inverse = hierarchy.effect_type.unlink(hierarchy.centre(points, stats, functional)), (False, False)
-    exists = hierarchy.effect_moments(stats, functional).all(axis=1) | self.is_fixed
+        if np.array_equal(*stats["design"]):
+            raise DataError(f"A contrast needs two different values of {covariate!r}, not {str(a)!r} twice.")
+        values = hierarchy.effect_type.unlink(hierarchy.centre(points, stats, functional))
+    exists = (hierarchy.effect_moments(stats, functional).all(axis=1) | self.is_fixed) & (scale != "exp")
+    # A ratio of two centres of counts is bounded by the exponential of coefficients that have normal priors.
+    ratio_exists = exists & inverse if covariate is None else np.full(2, hierarchy.counts)
     first, second = scales.shown(values, scale).T
-    exists &= scale != "exp"
     with np.errstate(all="ignore"):
         ratio = np.nan_to_num(first / second, nan=1)
     table = tables.frame(
         {
             "difference": ladder.of_draws(first - second, probs, exists),
-            "ratio": ladder.of_draws(ratio, probs, exists & inverse),
+            "ratio": ladder.of_draws(ratio, probs, ratio_exists),
         },
         "contrast",
     )

@@ -20,9 +20,11 @@ BLOCK_VALUES = 2**18
 class Blocks(BackendArray):
     """An array (chain, draw, column). ``make`` gives block b: the columns at places b·size to (b+1)·size."""
 
-    def __init__(self, make: Callable[[slice], np.ndarray], shape: tuple[int, int], places: np.ndarray) -> None:
+    def __init__(
+        self, make: Callable[[slice], np.ndarray], shape: tuple[int, int], places: np.ndarray, dtype: type = float
+    ) -> None:
         self.make, self.places = make, places
-        self.shape, self.dtype = (*shape, len(places)), np.dtype(float)
+        self.shape, self.dtype = (*shape, len(places)), np.dtype(dtype)
         self.block = max(1, BLOCK_VALUES // (shape[0] * shape[1]))
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
@@ -35,7 +37,7 @@ class Blocks(BackendArray):
         chains, draws, places = np.arange(self.shape[0])[key[0]], np.arange(self.shape[1])[key[1]], self.places[key[2]]
         samples, columns = np.add.outer(chains * self.shape[1], draws), np.ravel(places)
         limits.check_draws(samples.size, len(columns))
-        result, order = np.empty((samples.size, len(columns))), np.argsort(columns, kind="stable")
+        result, order = np.empty((samples.size, len(columns)), self.dtype), np.argsort(columns, kind="stable")
 
         def fill(members: np.ndarray) -> None:
             start = columns[members[0]] // self.block * self.block
@@ -75,12 +77,15 @@ class Simulation:
         starts = range(groups[0] // self.block * self.block, groups[-1] + 1, self.block)
         effects = np.hstack([self._effects(slice(start, start + self.block), self.new_groups) for start in starts])
         values = (effects[:, groups - starts[0]] * self.hierarchy.future_functional({"future": future})).sum(axis=-1)
-        return self.hierarchy.observe(
-            self.points, values, future, seeds.stream(self.seed, "replicates", int(block.start))
-        )
+        rng = seeds.stream(self.seed, "replicates", int(block.start))
+        observed = self.hierarchy.observe(self.points, values, future, rng)
+        # Counts are stored as integers, which a new group from a very heavy tail could overflow.
+        return np.minimum(observed, 2.0**62) if self.hierarchy.counts else observed
 
-    def _lazy(self, make: Callable[[slice], np.ndarray], dimension: str, places: np.ndarray) -> xr.Variable:
-        blocks = Blocks(make, self.shape, places)
+    def _lazy(
+        self, make: Callable[[slice], np.ndarray], dimension: str, places: np.ndarray, dtype: type = float
+    ) -> xr.Variable:
+        blocks = Blocks(make, self.shape, places, dtype)
         encoding = {"preferred_chunks": {dimension: blocks.block}}
         return xr.Variable(("chain", "draw", dimension), indexing.LazilyIndexedArray(blocks), encoding=encoding)
 
@@ -109,12 +114,13 @@ class Simulation:
         coords = {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1]), "group": labels}
         coords |= {"row": np.arange(len(design.groups))} if rows == "row" else {}
         coords |= {"term": np.array(hierarchy.coefficient_names, object)} if hierarchy.coefficient_names else {}
-        outcome = design.outcome.astype(np.int64 if hierarchy.counts else float)
+        dtype = np.int64 if hierarchy.counts else float
+        replicates = self._lazy(self._replicates, rows, np.argsort(self._rows_by_group), dtype)
         nodes = {
             "posterior": self._posterior(),
             "sample_stats": {name: (("chain", "draw"), values) for name, values in statistics.items()},
-            "observed_data": {design.name: (rows, outcome)},
-            "posterior_predictive": {design.name: self._lazy(self._replicates, rows, np.argsort(self._rows_by_group))},
+            "observed_data": {design.name: (rows, design.outcome.astype(dtype))},
+            "posterior_predictive": {design.name: replicates},
         }
         if hierarchy.pooling != "none":
             # ArviZ pairs variables by name for LOO-PIT, which is valid only for replicates from new groups.

@@ -11,6 +11,7 @@ from hiermodels.families.hierarchy import Hierarchy, Score, Stats, take
 from hiermodels.inference.grid import AdaptiveGrid
 from hiermodels.inference.points import Rule
 from hiermodels.maths import arrays
+from hiermodels.posterior.evidence import best_source, log_evidence
 from hiermodels.progress import Progress
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 # Below this effective share of the points, reweighting draws or a compressed rule is not trusted.
 LEAST_OVERLAP = 0.6
 # A grid's rim is the nodes past this share of its depth in log density.
-RIM = 0.75
+RIM = 0.6
 MOST_ON_RIM = 1e-3
 EVALUATIONS = 400_000
 
@@ -34,11 +35,9 @@ class LeftOut(NamedTuple):
     log_likelihood: np.ndarray
 
 
-def _average(score: Score, weights: np.ndarray, log_predictive: np.ndarray) -> np.ndarray:
-    means = [
-        (weights * np.where(weights > 0, x, 0)).sum(axis=0) for x in (score.lower_tail, score.upper_tail, score.centre)
-    ]
-    return np.array([log_predictive, *means])
+def _averages(score: Score, weights: np.ndarray) -> np.ndarray:
+    values = score.lower_tail, score.upper_tail, score.centre
+    return np.array([(weights * np.where(weights > 0, x, 0)).sum(axis=0) for x in values])
 
 
 def left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
@@ -63,7 +62,7 @@ def _reweight(
         log_total = special.logsumexp(log_weights, axis=0)
         shares = np.exp(log_weights - log_total)
         trusted = (shares**2 / weights).sum(axis=0) < 1 / LEAST_OVERLAP if rim is None else rim @ shares < MOST_ON_RIM
-        return np.vstack([_average(score, shares, -log_total), rule.point_weights @ score.log_likelihood, trusted])
+        return np.vstack([-log_total, _averages(score, shares), rule.point_weights @ score.log_likelihood, trusted])
 
     values = np.hstack(list(arrays.threaded(part, arrays.chunks(len(stats["design"]), 2 * len(weights)))))
     return values[:-1], values[-1] > 0
@@ -74,10 +73,17 @@ def _refit(self: "Posterior", group: int, functional: np.ndarray | None) -> np.n
     others = self.hierarchy.without(group)
     if len(self.labels) == 1 or others.impropriety:
         return np.full(4, np.nan)
-    rule = self.solve(others).full
-    score = others.score(rule.points, take(self.hierarchy.stats, [group]), functional, included=False)
-    log_predictive = special.logsumexp(score.log_predictive, b=rule.weights[:, None], axis=0)
-    return _average(score, rule.weights[:, None], log_predictive)[:, 0]
+    whole, rest = best_source(self), self.solve(others)
+    # An outlier's density and tail come from hyperparameters so far out in the others' posterior that it has no points
+    # there. So the density is a ratio of evidences, and the averages use the points of both posteriors.
+    log_whole = self.cached(("evidence",), lambda: log_evidence(whole, self.rng("evidence")))
+    log_predictive = log_whole - log_evidence(rest, self.rng("evidence"))
+    stats, sums, total = take(self.hierarchy.stats, [group]), np.zeros((3, 1)), 0.0
+    for source in (whole, rest):
+        score = source.hierarchy.score(source.full.points, stats, functional, included=source is whole)
+        shares = np.nan_to_num(source.full.weights[:, None] * special.expit(log_predictive - score.log_predictive))
+        sums, total = sums + _averages(score, shares), total + shares.sum()
+    return np.append(log_predictive, sums / total)
 
 
 def _left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
@@ -89,10 +95,10 @@ def _left_out(self: "Posterior", functional: np.ndarray | None) -> LeftOut:
         values, trusted = _reweight(hierarchy, self.source.affordable(EVALUATIONS / len(needed)), stats, functional)
         rows = np.flatnonzero(~trusted & ~needed)
         if len(rows) and hierarchy.has_grid:
-            source = self.source if isinstance(self.source, AdaptiveGrid) else self.solve(hierarchy)
+            source = best_source(self)
             if isinstance(source, AdaptiveGrid):
                 depth = np.log(source.full.weights.max() / source.full.weights)
-                rim = depth > RIM * min(depth.max(), source.depth)
+                rim = depth > RIM * depth.max()
                 values[:, rows], trusted[rows] = _reweight(hierarchy, source.full, take(stats, rows), functional, rim)
         rows = np.flatnonzero(~trusted | needed)
         for done, row in enumerate(rows):

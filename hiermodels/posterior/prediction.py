@@ -1,6 +1,7 @@
 """Future observations, for groups that were seen and groups that were not."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from hiermodels.posterior.base import Posterior
 
 TOTAL_VALUES = 16_000_000
+OWN_COLUMNS = (*ladder.FIVE, "seen", "p_zero")
 
 
 class Request(NamedTuple):
@@ -66,28 +68,32 @@ def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:
         roles["size"] = hierarchy.size_label, COUNT
     data = collect(table, group, roles, summary_rows=False)
     if set(data.dated) != set(fitted.dated) & set(roles):
-        raise DataError(
-            f"Column {fitted.names['time']!r} must hold {'dates' if 'time' in fitted.dated else 'numbers'}, as in the fit."
-        )
+        expected = "dates" if "time" in fitted.dated else "numbers"
+        raise DataError(f"Column {fitted.names['time']!r} must hold {expected}, as in the fit.")
     position = labels.locate(fitted.labels, data.labels) if group else np.full(len(data.labels), -1)
     new = position < 0
     if new.any():
         which = listing(data.labels[new].tolist()) if group else f"new_data has no column {fitted.group_name!r}"
         self.require_population(f"Predicting for a new group ({which})")
     groups = take(hierarchy.stats, position)
-    for name, values in hierarchy.unseen(_new_designs(hierarchy, table, group, data, position)).items():
+    given = _new_covariates(hierarchy, table, group, data, position)
+    for name, values in hierarchy.unseen(hierarchy.design.matrix(given, int(new.sum()))).items():
         groups[name][new] = values
-    frame = data.to_frame().iloc[:, 0 if group else 1 :].assign(seen=~new[data.codes])
+    covariates = {name: values[position] for name, values in fitted.covariates.items()}
+    for name, values in given.items():
+        covariates[name][new] = values
+    frame = replace(data, covariates=covariates).to_frame().iloc[:, 0 if group else 1 :]
+    frame = frame.rename(columns={name: f"{name} (data)" for name in OWN_COLUMNS}).assign(seen=~new[data.codes])
     if not table.from_file:
         frame.index = table.frame.index[table.rows]
     future = hierarchy.future(data.values, len(table)) if complete else np.ones(len(table))
     return Request(data, frame, groups, data.values.get("size", future))
 
 
-def _new_designs(
+def _new_covariates(
     hierarchy: Hierarchy, table: Table, group: list[str], data: Dataset, position: np.ndarray
-) -> np.ndarray:
-    """The design of each unseen group. A seen group keeps its covariates, and may not be given others."""
+) -> dict[str, np.ndarray]:
+    """The covariates of each unseen group. A seen group keeps its covariates, and may not be given others."""
     design, new = hierarchy.design, (position < 0)[data.codes]
     numeric = [name for name, levels in design.levels.items() if levels is None]
     options: dict[str, Any] = {
@@ -110,9 +116,8 @@ def _new_designs(
                     "column out for seen groups, or use a new label for a new group with this value."
                 )
     if not (new.any() and design.levels):
-        return design.matrix({}, int((position < 0).sum()))
-    unseen = collect(table.take(np.flatnonzero(new)), group, {}, covariates=list(design.levels), **options)
-    return design.matrix(unseen.covariates, len(unseen.labels))
+        return {}
+    return collect(table.take(np.flatnonzero(new)), group, {}, covariates=list(design.levels), **options).covariates
 
 
 def observation_summary(self: "Posterior", rows: Stats, probs: np.ndarray) -> np.ndarray:
@@ -148,8 +153,7 @@ def predict(
         if hierarchy.counts:
             none = lambda count, part: np.exp(count.log_probability(np.zeros(len(part))))  # noqa: E731
             extra, scale = {"p_zero": ladder.probability(self.source, len(first), build, none)[codes]}, None
-    frame = request.frame.rename(columns={name: f"{name} (data)" for name in ladder.FIVE})
-    return frame.assign(**ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
+    return request.frame.assign(**ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
 
 
 def _joint_draws[Result](

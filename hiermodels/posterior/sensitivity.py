@@ -10,9 +10,9 @@ from scipy import special
 
 from hiermodels import priors
 from hiermodels.families.hierarchy import rounded
-from hiermodels.inference import grid
-from hiermodels.inference.points import Draws, Source
+from hiermodels.inference.points import Draws
 from hiermodels.posterior import ladder, tables
+from hiermodels.posterior.evidence import best_source, log_evidence
 from hiermodels.posterior.formatting import WIDTH, as_text
 from hiermodels.posterior.scale import Scale
 
@@ -23,6 +23,8 @@ FEW_GROUPS = 5
 MATERIAL_CHANGE = 0.25
 # The other priors' results are found to this share of an interval's width, which saves most of the time.
 TOLERANCE = 1e-3
+# The effective share of the draws that reweighting to another prior must leave.
+LEAST_OVERLAP = 0.75
 PROBS = ladder.interval(0.95)
 
 
@@ -38,6 +40,27 @@ class Sensitivity:
         return f"{as_text(self.table)}\n\n{textwrap.fill(self.statement, WIDTH)}"
 
 
+def _under(self: "Posterior", given: dict[str, priors.Prior]) -> "Posterior":
+    """The posterior under other priors. Draws that suit it are resampled, which saves compiling another graph."""
+    from hiermodels.posterior.base import Posterior
+
+    model, own = self.model.replace(priors=given), self.hierarchy
+    other = model.hierarchy
+    changed = [name for name, prior in other.priors.items() if prior != own.priors.get(name)]
+    if isinstance(self.source, Draws) and other.supports == own.supports and set(changed) <= set(own.sampled):
+        u = self.source.u
+        values, log_ratio = own.constrain(u), np.zeros(len(u))
+        for name in changed:
+            at = values[name], values.get(f"1-{name}", values[name])
+            log_ratio += other.priors[name].log_density(*at) - own.priors[name].log_density(*at)
+        weights = special.softmax(log_ratio)
+        if len(u) * (weights @ weights) < 1 / LEAST_OVERLAP:
+            order = np.argsort(log_ratio, kind="stable")
+            chosen = np.searchsorted(np.cumsum(weights[order]), (np.arange(len(u)) + 0.5) / len(u))
+            return Posterior(model, Draws(other, u[order[chosen]]))
+    return Posterior(model, self.solve(other))
+
+
 def _alternatives(self: "Posterior") -> dict[str, "Posterior"]:
     sizes, posteriors = {name: self.hierarchy.typical(name) for name in self.hierarchy.spreads}, {}
     choices: list[dict[str, priors.Prior]] = [
@@ -46,7 +69,7 @@ def _alternatives(self: "Posterior") -> dict[str, "Posterior"]:
         {name: priors.HalfStudentT(5, rounded(size)) for name, size in sizes.items()},
     ]
     for choice in choices:
-        posterior = self.refit(self.hierarchy.replacing(choice))
+        posterior = _under(self, self.hierarchy.replacing(choice))
         posterior.source.tolerance = max(posterior.source.tolerance, TOLERANCE)
         posteriors[f"tau ~ {', '.join(map(str, choice.values()))}"] = posterior
     return posteriors
@@ -93,24 +116,9 @@ def bayes_factor(self: "Posterior") -> float:
         line = ", ".join(f'"{name}": hm.priors.{hierarchy.suggestion(name)}' for name in hierarchy.spreads)
         raise ValueError(f"A Bayes factor for tau = 0 needs a proper prior on tau itself, such as priors={{{line}}}.")
     pooled = self.solve(self.model.replace(pooling="complete").hierarchy)
-    partial = self.source if isinstance(self.source, grid.AdaptiveGrid) else self.solve(hierarchy)
-    rng = self.rng("evidence")
+    partial, rng = best_source(self), self.rng("evidence")
     with np.errstate(over="ignore"):
-        return float(np.exp(_log_evidence(pooled, rng) - _log_evidence(partial, rng)))
-
-
-def _log_evidence(source: Source, rng: np.random.Generator) -> float:
-    """From the grid or, given draws, by importance sampling from a Student t that is fitted to them."""
-    if not isinstance(source, Draws):
-        return grid.log_evidence(source)
-    from scipy import stats
-
-    count, centre = int(np.clip(5e7 / source.hierarchy.terms, 500, 40_000)), source.u.mean(axis=0)
-    root = np.linalg.cholesky(np.atleast_2d(np.cov(source.u.T)))
-    proposal = stats.multivariate_t(np.zeros(len(centre)), df=5)
-    z = proposal.rvs(count, rng).reshape(count, -1)
-    log_ratio = source.hierarchy.log_posterior(centre + z @ root.T) - proposal.logpdf(z)
-    return float(special.logsumexp(log_ratio) - np.log(count) + np.log(np.diag(root)).sum())
+        return float(np.exp(log_evidence(pooled, rng) - log_evidence(partial, rng)))
 
 
 def centre_far_from_groups(self: "Posterior") -> str | None:
@@ -133,7 +141,8 @@ def centre_far_from_groups(self: "Posterior") -> str | None:
             if not lowest <= median <= highest:
                 return (
                     f"The prior drives the answer: the median of {name}, {median:.3g}, is outside every group's own "
-                    f"interval (together {lowest:.3g} to {highest:.3g}). Use the default priors, or ones that suit these data."
+                    f"interval (together {lowest:.3g} to {highest:.3g}). Use the default priors, or ones that suit "
+                    "these data."
                 )
     return None
 
@@ -167,7 +176,7 @@ def _conflicts(self: "Posterior") -> list[str]:
     }
     if not own:
         return []
-    reference, found = self.cached(("reference",), lambda: self.refit(cured)), []
+    reference, found = self.cached(("reference",), lambda: _under(self, cured)), []
     for name, prior in own.items():
         lower, _, upper = tables.parameter_summary(reference, name, PROBS)[:3]
         low, high = prior.to_scipy().ppf(PROBS[[0, -1]])
