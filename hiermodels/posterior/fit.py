@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from hiermodels import limits, seeds
 from hiermodels.errors import check_probability, check_whole
 from hiermodels.families.hierarchy import Hierarchy, Points
-from hiermodels.files import PathLike
 from hiermodels.inference import nuts
 from hiermodels.inference.diagnostics import Diagnostics, diagnose
 from hiermodels.inference.points import Draws, Single, Source
@@ -67,12 +65,6 @@ class Fit(Posterior):
             self.require_population("A new group")
         simulation = Simulation(self.hierarchy, self._points, self.shape, self.seed, new_groups)
         return simulation.tree(self.run.statistics, {"inference_library": "hiermodels", "method": self.method})
-
-    def save(self, path: PathLike) -> Path:
-        """Write a netCDF file that ``hm.load`` and ArviZ can open. An old file is replaced only by a complete one."""
-        from hiermodels.posterior import storage
-
-        return storage.save(self, path)
 
     def solve(self, hierarchy: Hierarchy) -> Source:
         if hierarchy.has_grid and hierarchy.terms * (3000 if hierarchy.dimensions <= 2 else 50_000) < CHEAP_GRID:
