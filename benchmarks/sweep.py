@@ -114,7 +114,7 @@ def replicate(family: str, index: int) -> dict[str, Any]:
 def report(results: pd.DataFrame) -> str:
     events = ["crashed", "refused", "wrong_refusal", "stray_nans", "reran", "diverged", "failed_diagnostics"]
     events += ["failed_validate", "wrong_unnoticed"]
-    happened = results.reindex(columns=events).fillna(False).map(bool).assign(data_sets=True)
+    happened = results.reindex(columns=events).astype(object).fillna(False).map(bool).assign(data_sets=True)
     counts = happened.groupby(results["family"]).sum()[["data_sets", *events]]
     coverage = results.groupby("family")[["effects_covered", "centre_covered"]].mean().map("{:.1%}".format)
     return counts.join(coverage).T.to_string()

@@ -8,6 +8,7 @@ power; zero or less means infinite mass. Families derive propriety and moments f
 import ast
 import math
 import numbers
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, fields
 from math import inf, lgamma, log, pi
 from typing import Any, ClassVar
@@ -52,7 +53,15 @@ class Prior:
             object.__setattr__(self, field.name, float(value))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(repr(value).removesuffix('.0') for value in astuple(self))})"
+        return self._call(astuple(self))
+
+    def __str__(self) -> str:
+        """Numbers that were typed are shown in full, and computed ones to six figures."""
+        values = (value if float(f"{value:.13g}") == value else float(f"{value:.6g}") for value in astuple(self))
+        return self._call(values)
+
+    def _call(self, values: Iterable[float]) -> str:
+        return f"{type(self).__name__}({', '.join(repr(value).removesuffix('.0') for value in values)})"
 
     @property
     def support(self) -> tuple[float, float]:
@@ -182,6 +191,9 @@ def _half_t(stats: Any) -> Any:
     class HalfT(stats.rv_continuous):
         def _pdf(self, x: np.ndarray, nu: float) -> np.ndarray:
             return 2 * stats.t.pdf(x, nu)
+
+        def _cdf(self, x: np.ndarray, nu: float) -> np.ndarray:
+            return 2 * stats.t.cdf(x, nu) - 1
 
         def _ppf(self, p: np.ndarray, nu: float) -> np.ndarray:
             return stats.t.ppf((1 + p) / 2, nu)

@@ -16,7 +16,7 @@ from hiermodels.errors import ImproperPosteriorError, did_you_mean, listing
 from hiermodels.families import tails
 from hiermodels.maths import arrays
 from hiermodels.maths.compound import Compound
-from hiermodels.maths.distributions import Distribution
+from hiermodels.maths.distributions import LEAST_VARIANCE, Distribution
 from hiermodels.priors import Flat, Prior, Uniform
 
 if TYPE_CHECKING:
@@ -210,8 +210,8 @@ class Hierarchy(ABC):
         if not self._failing:
             return None
         cure = self.cured_priors()
-        line = ", ".join(f'"{name}": hm.priors.{prior}' for name, prior in cure.items())
-        flags = " ".join(f'--prior "{name}={prior}"' for name, prior in cure.items())
+        line = ", ".join(f'"{name}": hm.priors.{prior!r}' for name, prior in cure.items())
+        flags = " ".join(f'--prior "{name}={prior!r}"' for name, prior in cure.items())
         return (
             f"The posterior is improper: {self._failing[0].cause}. These priors cure it:\n"
             f"    priors={{{line}}}\nor, on the command line,\n    {flags}"
@@ -382,6 +382,10 @@ class Hierarchy(ABC):
 
     @abstractmethod
     def effect(self, points: Points, stats: Stats, functional: np.ndarray) -> Distribution: ...
+
+    def rounding_sd(self, mean: np.ndarray) -> np.ndarray:
+        """At tau = 0, ``effect`` keeps an sd below this, so that it has a density."""
+        return np.full_like(mean, 2 * np.sqrt(LEAST_VARIANCE))
 
     @abstractmethod
     def draw_effects(self, points: Points, stats: Stats, rng: np.random.Generator) -> np.ndarray:

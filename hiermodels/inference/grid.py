@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -31,14 +31,13 @@ def _mesh(axes: Sequence[np.ndarray]) -> Any:
 class Grid(Source):
     """``log_mass`` is the log density at each node of the evenly spaced ``axes``, less its peak ``log_peak``."""
 
-    fine_step: float
+    fine_step: float | None
 
     def __init__(self, hierarchy: Hierarchy, axes: list[np.ndarray], log_mass: np.ndarray) -> None:
         super().__init__(hierarchy)
         self.axes, self.log_peak = axes, log_mass.max()
         self.log_mass = log_mass - self.log_peak
         self.steps = self._nudges = np.array([axis[1] - axis[0] for axis in axes])
-        self._line_strides = np.ones(len(axes), int)
 
     @abstractmethod
     def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
@@ -80,28 +79,32 @@ class Grid(Source):
             values = function(self.hierarchy.derive(self.hierarchy.constrain(u.reshape(-1, u.shape[-1]))))
         return values.reshape(u.shape[:-1])
 
-    def quantiles(self, function: Function, probs: np.ndarray, stride: int = 1) -> np.ndarray:
-        """Along the axis on which the function changes most, each line is cut finely and the pieces are summed."""
-        peak = [
-            axis[i]
-            for axis, i in zip(self.axes, np.unravel_index(self.log_mass.argmax(), self.log_mass.shape), strict=True)
-        ]
-        nudges = np.diag(self._nudges)
-        probe = self._values(function, list((peak + np.vstack([nudges, -nudges])).T))
-        along = int(np.argmax(np.nan_to_num(np.abs(np.subtract(*probe.reshape(2, -1))))))
-        strides = [stride * (1 if i == along else self._line_strides[i]) for i in range(len(self.axes))]
-        axes = [axis[::step] for axis, step in zip(self.axes, strides, strict=True)]
-        log_mass = self.log_mass[tuple(slice(None, None, step) for step in strides)]
+    def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
+        return self._line_quantiles(function, probs, self.axes, self.log_mass, self._steepest_axis(function))
 
+    def _steepest_axis(self, function: Function) -> int:
+        at = np.unravel_index(self.log_mass.argmax(), self.log_mass.shape)
+        peak, nudges = [axis[i] for axis, i in zip(self.axes, at, strict=True)], np.diag(self._nudges)
+        probe = self._values(function, list((peak + np.vstack([nudges, -nudges])).T))
+        return int(np.argmax(np.nan_to_num(np.abs(np.subtract(*probe.reshape(2, -1))))))
+
+    def _line_quantiles(
+        self, function: Function, probs: np.ndarray, axes: Sequence[np.ndarray], log_mass: np.ndarray, along: int
+    ) -> np.ndarray:
+        """Each line along one axis is cut finely, and the pieces are summed over the lines."""
         lines = np.moveaxis(log_mass, along, -1)[None]
         kept = np.nonzero(lines.max(axis=-1) > (-25 if len(axes) <= 2 else -11))
-        factor = int(np.ceil(stride * self.steps[along] / self.fine_step)) or 1
-        mass, step = np.exp(lattice.upsample(lines[kept], 1, factor)), stride * self.steps[along] / factor
-        mesh = [axis[index, None] for axis, index in zip(axes[:along] + axes[along + 1 :], kept[1:], strict=True)]
-        mesh.insert(along, axes[along][0] + step * (np.arange(mass.shape[1] + 1)[None] - 0.5))
-        edges = self._values(function, mesh)
-        used = (mass > 1e-14) & np.isfinite(edges[:, 1:] + edges[:, :-1])
-        return lattice.segment_quantiles(edges[:, :-1][used], edges[:, 1:][used], mass[used], probs)
+        others = [axis[index] for axis, index in zip([*axes[:along], *axes[along + 1 :]], kept[1:], strict=True)]
+        start, step = axes[along][0], axes[along][1] - axes[along][0]
+
+        def values(line: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            mesh = [positions[line, None] for positions in others]
+            return self._values(function, [*mesh[:along], start + step * steps, *mesh[along:]])
+
+        if self.fine_step is None:
+            edges = values(np.arange(len(kept[0])), np.arange(lines.shape[-1] + 1)[None] - 0.5)
+            return lattice.segment_quantiles(edges[:, :-1], edges[:, 1:], np.exp(lines[kept]), probs)
+        return lattice.line_quantiles(lines[kept], values, int(np.ceil(step / self.fine_step)), probs)
 
     def log_density(self, u: np.ndarray) -> np.ndarray:
         """Normalised, on the hierarchy's stated coordinates."""
@@ -129,29 +132,58 @@ def _stretch(mesh: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [4 * np.sinh(x / 4) for x in mesh]
 
 
+class Settings(NamedTuple):
+    """How a grid starts, when it is wide and fine enough, and how finely quantiles are read from it."""
+
+    step: float
+    reach: int
+    depth: float
+    roughness: float
+    tolerance: float
+    fine_step: float
+    line_steps: tuple[float, ...]
+    settled: float
+
+
+FEW = Settings(0.5, 12, 32.0, 3e-4, 4e-5, 1 / 128, (0.47, 0.25, 0.11, 0.047, 0.019, 0.007), 2e-5)
+MANY = Settings(0.75, 6, 14.0, 0.04, 1e-3, 1 / 10, (1.3, 0.9, 0.6), 2e-3)
+
+
 class AdaptiveGrid(Grid):
     """A grid in coordinates where the posterior is near a standard normal, widened and refined until it is accurate."""
 
-    def __init__(self, hierarchy: Hierarchy) -> None:
+    def __init__(self, hierarchy: Hierarchy, settings: Settings | None = None) -> None:
         self.hierarchy, dimensions = hierarchy, hierarchy.dimensions
-        few = dimensions <= 2
-        step, reach, self.depth, roughness = (0.5, 12, 32.0, 3e-4) if few else (0.75, 6, 14.0, 0.04)
-        self.tolerance, self.fine_step = (4e-5, 1 / 200 if dimensions > 1 else 1 / 1024) if few else (1e-3, 1 / 8)
+        self.settings = settings = settings or (FEW if dimensions <= 2 else MANY)
+        self.tolerance, self.fine_step = settings.tolerance, settings.fine_step
         with Progress("Integrating"), np.errstate(all="ignore"):
             self.transport = transport.fit(hierarchy.log_posterior, hierarchy.start())
-            axes = [step * np.arange(-reach, reach + 1.0)] * dimensions
+            axes = [settings.step * np.arange(-settings.reach, settings.reach + 1.0)] * dimensions
             log_mass = self._evaluate(axes)
             if not np.isfinite(log_mass.max()):
                 raise ArithmeticError("The posterior density overflows everywhere. Check the scale of the priors.")
             while True:
                 log_mass = self._widen(axes, log_mass)
                 errors = [_roughness(log_mass - log_mass.max(), axis) for axis in range(dimensions)]
-                if max(errors) < roughness or 2 * log_mass.size > MOST_NODES[dimensions]:
+                if max(errors) < settings.roughness or 2 * log_mass.size > MOST_NODES[dimensions]:
                     break
                 log_mass = self._refine(axes, log_mass, int(np.argmax(errors)))
         super().__init__(hierarchy, axes, log_mass)
-        # Sums across lines converge much faster than interpolation along them, so they need fewer nodes.
-        self._nudges, self._line_strides = np.ones(dimensions), np.maximum(0.25 / self.steps, 1).astype(int)
+        self._nudges = np.ones(dimensions)
+
+    def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
+        return self._quantiles_and_change(function, probs)[0]
+
+    def _quantiles_and_change(self, function: Function, probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Lines are added until the quantiles settle. That is at once, unless a contour runs along the lines."""
+        along, before, change = self._steepest_axis(function), None, np.zeros(len(probs))
+        for step in self.settings.line_steps[: None if len(self.axes) > 1 else 1]:
+            axes, log_mass = self._respaced([None if i == along else step for i in range(len(self.axes))])
+            found = self._line_quantiles(function, probs, axes, log_mass, along)
+            if before is not None and (change := np.abs(found - before)).max() <= self.settings.settled * np.ptp(found):
+                break
+            before = found
+        return found, change
 
     def place(self, mesh: Sequence[np.ndarray]) -> np.ndarray:
         return self.transport(_stretch(mesh))
@@ -166,8 +198,9 @@ class AdaptiveGrid(Grid):
         return np.where((np.abs(u) < LARGEST_COORDINATE).all(axis=-1) & np.isfinite(density), density, -np.inf)
 
     def _widen(self, axes: list[np.ndarray], log_mass: np.ndarray) -> np.ndarray:
+        depth = self.settings.depth
         for axis, end in [(axis, end) for axis in range(len(axes)) for end in (0, -1)] * 2:
-            while log_mass.take(end, axis).max() > log_mass.max() - self.depth and abs(axes[axis][end]) < FARTHEST:
+            while log_mass.take(end, axis).max() > log_mass.max() - depth and abs(axes[axis][end]) < FARTHEST:
                 steps = np.array([1, 2] if end else [-2, -1]) * (axes[axis][1] - axes[axis][0])
                 new = axes[axis][end] + steps
                 slab = self._evaluate([*axes[:axis], new, *axes[axis + 1 :]])
@@ -188,11 +221,16 @@ class AdaptiveGrid(Grid):
         return cells[:2] + [partial(self._resampled, steps[-len(self.axes) :]) for steps in RULE_STEPS]
 
     def _resampled(self, steps: Sequence[float]) -> Rule:
-        log_mass, axes = self.log_mass, []
+        return self._rule(*self._respaced(steps), 24)
+
+    def _respaced(self, steps: Sequence[float | None]) -> tuple[list[np.ndarray], np.ndarray]:
+        """The axes and the log mass with other steps. None leaves an axis as it is."""
+        log_mass, axes = self.log_mass, list(self.axes)
         for i, (axis, step) in enumerate(zip(self.axes, steps, strict=True)):
-            axes.append(np.arange(axis[0] + 0.3 * step, axis[-1], step))
-            log_mass = lattice.resample(log_mass, i, (axes[i] - axis[0]) / self.steps[i])
-        return self._rule(axes, log_mass, 24)
+            if step is not None:
+                axes[i] = np.arange(axis[0] + 0.3 * step, axis[-1], step)
+                log_mass = lattice.resample(log_mass, i, (axes[i] - axis[0]) / self.steps[i])
+        return axes, log_mass
 
     def resample(self, count: int, rng: np.random.Generator) -> Points:
         return self.points_at(
@@ -200,6 +238,14 @@ class AdaptiveGrid(Grid):
                 list(lattice.draw(self.log_mass, count, rng) * self.steps[:, None] + [[axis[0]] for axis in self.axes])
             )
         )
+
+    def diverges(self, sizes: np.ndarray) -> bool:
+        """Whether a positive function on the ``nodes`` keeps growing, and its integral with it, towards the edge."""
+        weights = self.nodes[1]
+        band = np.log(weights.max() / weights) // (self.settings.depth / 4)
+        inner, outer = band == 2, band == 3
+        growing = sizes[outer].max(initial=0) > 2 * sizes[inner].max(initial=0) > 0
+        return bool(growing and (weights * sizes)[outer].sum() > 0.3 * (weights * sizes)[inner].sum())
 
     def surface(self, steps: int = 161) -> tuple[np.ndarray, np.ndarray]:
         """For plots: the stated coordinates, and the density on them over its peak, on a fine mesh."""
@@ -216,14 +262,19 @@ class AdaptiveGrid(Grid):
     def error(self) -> float:
         """The largest likely error in a hyperparameter's quantile, as a share of its 95% interval's width.
 
-        Dropping every other node changes the quantiles by at least three times their error. To that is added the mass
-        next to the edges, over the probability in a tail.
+        It adds three parts: what the last doubling of the lines changed, a fifteenth of what dropping every other node
+        along them changes (the interpolant is of sixth order), and the mass next to the edges, as a share of a tail.
         """
-        changes = [0.0]
-        for name in set(self.hierarchy.parameter_names) - {*self.hierarchy.integrated, *self.hierarchy.derived}:
-            fine, coarse = (self.quantiles(partial(self.hierarchy.parameter, name), PROBS, stride) for stride in (1, 2))
-            changes.append(np.abs(fine - coarse).max() / np.ptp(fine) / 3)
-        return float(max(changes) + self.lost_mass / PROBS[0])
+        errors = []
+        for name in set(self.hierarchy.parameter_names) - set(self.hierarchy.integrated):
+            function = partial(self.hierarchy.parameter, name)
+            along, (found, change) = self._steepest_axis(function), self._quantiles_and_change(function, PROBS)
+            halved = [axis[:: 1 + (i == along)] for i, axis in enumerate(self.axes)]
+            sparse = self.log_mass.take(np.arange(0, len(self.axes[along]), 2), along)
+            coarse = self._line_quantiles(function, PROBS, halved, sparse, along)
+            fine = self._line_quantiles(function, PROBS, self.axes, self.log_mass, along)
+            errors.append((change + np.abs(fine - coarse) / 15).max() / np.ptp(found))
+        return float(max(errors) + self.lost_mass / PROBS[0])
 
     @cached_property
     def lost_mass(self) -> float:
@@ -242,10 +293,12 @@ def _roughness(log_mass: np.ndarray, axis: int) -> float:
 class StepGrid(Grid):
     """The textbook's procedure: a density that is constant on each cell of a box in the stated coordinates."""
 
-    tolerance, fine_step = 4e-5, np.inf
+    tolerance, fine_step = 4e-5, None
 
     def __init__(self, hierarchy: Hierarchy, bounds: Any, points: Any) -> None:
         self.hierarchy, names = hierarchy, hierarchy.coordinates
+        if not names:
+            raise ValueError("This posterior has a closed form, so it has no grid to give bounds for.")
         box, counts = np.atleast_2d(np.array(bounds, float)), np.atleast_1d(points)
         if box.shape != (len(names), 2) or not (np.isfinite(box).all() and (box[:, 0] < box[:, 1]).all()):
             raise ValueError(f"bounds must be a finite (lower, upper) pair for each of {list(names)}, not {bounds!r}.")
@@ -311,11 +364,11 @@ def log_evidence(source: Source) -> float:
 def mass_by_range(hierarchy: Hierarchy, steps: int) -> list[tuple[float, float]]:
     """The log mass within 2, 4, 8, … of a rough estimate. One lattice serves all, so the masses can only rise."""
     require_grid(hierarchy)
-    if not 0 < hierarchy.dimensions or steps > 7:
+    if not hierarchy.dimensions > 0 or steps > 7:
         raise ValueError("mass_by_range needs a model with sampled hyperparameters, and at most 7 steps.")
     dimensions, centre, scale = hierarchy.dimensions, hierarchy.start(), 0.5 / np.sqrt(len(hierarchy.data.labels))
     reach = np.arcsinh(2.0**steps / scale)
-    x = np.linspace(-reach, reach, {1: 4000, 2: 400, 3: 80}.get(dimensions, 30))
+    x = np.linspace(-reach, reach, {1: 4000, 2: 240, 3: 70}.get(dimensions, 30))
     mesh = np.stack(np.meshgrid(*[x] * dimensions, indexing="ij"), axis=-1).reshape(-1, dimensions)
     offsets = scale * np.sinh(mesh)
     log_mass = hierarchy.log_posterior(centre + offsets) + np.log(scale * np.cosh(mesh) * (x[1] - x[0])).sum(axis=1)

@@ -13,6 +13,7 @@ LINK_LIMIT = 700.0
 # Past this shape, a skew-corrected normal on the link scale is good to 1e-5 sd, and SciPy is slow or returns NaN.
 LARGE_SHAPE = 2e4
 HUGE_SHAPE = 1e12
+LEAST_VARIANCE = 1e-280
 
 
 def normal_density(z: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ class Normal(Distribution):
 
     @classmethod
     def from_moments(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
-        return cls(mean, np.sqrt(np.maximum(variance, 1e-280)))
+        return cls(mean, np.sqrt(np.maximum(variance, LEAST_VARIANCE)))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.a, self.b**2

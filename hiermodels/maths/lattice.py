@@ -1,8 +1,11 @@
 """Interpolation and quantiles on evenly spaced grids."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 STENCIL = 6
+NEGLIGIBLE = 1e-7
 
 
 def _interpolation_matrix(nodes: int, x: np.ndarray) -> np.ndarray:
@@ -55,10 +58,49 @@ def upsample(log_density: np.ndarray, axis: int, factor: int) -> np.ndarray:
     return resample(log_density, axis, np.arange((log_density.shape[axis] - 1) * factor + 1) / factor)
 
 
+def line_quantiles(
+    log_density: np.ndarray, values: Callable[[np.ndarray, np.ndarray], np.ndarray], factor: int, probs: np.ndarray
+) -> np.ndarray:
+    """Quantiles of a function under a density on lines (the rows), with each step cut into ``factor`` pieces.
+
+    ``values`` gives the function on some lines, at positions counted in steps. Only the cells that may hold a
+    quantile are cut.
+    """
+    count, nodes = log_density.shape
+    pieces = np.exp(resample(log_density, 1, (np.arange((nodes - 1) * factor) + 0.5) / factor)).reshape(-1, factor)
+    edges = np.broadcast_to(values(np.arange(count), np.arange(nodes)[None]), log_density.shape)
+    start, end, mass = edges[:, :-1].ravel(), edges[:, 1:].ravel(), pieces.sum(axis=1)
+    lower, upper = np.minimum(start, end), np.maximum(start, end)
+    least, most = (_step_quantiles(ends, mass, probs) for ends in (lower, upper))
+    # Beside a turning point, the function may pass the values at a cell's ends.
+    rising = np.pad(edges[:, 1:] > edges[:, :-1], ((0, 0), (1, 1)), mode="edge")
+    turning = ((rising[:, :-2] != rising[:, 1:-1]) | (rising[:, 2:] != rising[:, 1:-1])).ravel()
+    cut = (turning | ((upper[:, None] >= least) & (lower[:, None] <= most)).any(axis=1)) & (mass > NEGLIGIBLE)
+    line, cell = np.divmod(np.flatnonzero(cut), nodes - 1)
+    fine = values(line, cell[:, None] + np.arange(factor + 1) / factor)
+    parts = (start, fine[:, :-1]), (end, fine[:, 1:]), (mass, pieces[cut])
+    start, end, mass = (np.concatenate([whole[~cut], split.ravel()]) for whole, split in parts)
+    return segment_quantiles(start, end, mass, probs)
+
+
 def segment_quantiles(start: np.ndarray, end: np.ndarray, mass: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Quantiles when each ``mass`` is spread evenly between its ``start`` and ``end``."""
-    lower, upper, mass = np.minimum(start, end), np.maximum(start, end), mass / mass.sum()
-    return np.array([_segment_quantile(lower, upper, mass, prob) for prob in probs])
+    used = (mass > 1e-14) & ~np.isnan(start) & ~np.isnan(end)
+    start, end, mass = start[used].clip(-1e300, 1e300), end[used].clip(-1e300, 1e300), mass[used] / mass[used].sum()
+    lower, upper = np.minimum(start, end), np.maximum(start, end)
+    # Were all the mass at the lower ends, or all at the upper, the quantiles would bracket the true ones.
+    least, most = (_step_quantiles(ends, mass, probs) for ends in (lower, upper))
+    quantiles = []
+    for prob, low, high in zip(probs, least, most, strict=True):
+        near = (upper >= low) & (lower <= high)
+        quantiles.append(_segment_quantile(lower[near], upper[near], mass[near], prob - mass[upper < low].sum()))
+    return np.array(quantiles)
+
+
+def _step_quantiles(values: np.ndarray, mass: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    order = np.argsort(values)
+    below = np.cumsum(mass[order])
+    return values[order[np.searchsorted(below, probs * below[-1])]]
 
 
 def _segment_quantile(lower: np.ndarray, upper: np.ndarray, mass: np.ndarray, prob: float) -> float:
@@ -82,4 +124,4 @@ def _segment_quantile(lower: np.ndarray, upper: np.ndarray, mass: np.ndarray, pr
 
 
 def _share_below(x: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    return np.where(upper <= x, 1, np.clip((x - lower) / np.maximum(upper - lower, 1e-300), 0, 1))
+    return np.where(upper <= x, 1, (np.clip(x, lower, upper) - lower) / np.maximum(upper - lower, 1e-300))

@@ -57,6 +57,12 @@ class Posterior:
     checks = summary.checks
     summary = summary.summary
 
+    def save(self, path: PathLike) -> Path:
+        """Write a netCDF file that ``hm.load`` and ArviZ can open. An old file is replaced only by a complete one."""
+        from hiermodels.posterior import storage
+
+        return storage.save(self, path)
+
     def report(self, path: PathLike, prob: float = 0.95, *, scale: Scale = None, title: str | None = None) -> Path:
         """Write one HTML file, which works offline, with the findings, plots, tables and checks."""
         from hiermodels import report
@@ -107,6 +113,11 @@ class Posterior:
 
     def rng(self, purpose: str, *keys: int) -> np.random.Generator:
         return seeds.stream(self.seed, purpose, *keys)
+
+    @property
+    def has_light_tails(self) -> bool:
+        """Whether every moment exists, because the hyperparameters are fixed or confined to a box."""
+        return self.is_fixed or isinstance(self.source, grid.StepGrid)
 
     def is_integrated(self, name: str) -> bool:
         return name in self.hierarchy.integrated

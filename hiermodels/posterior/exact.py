@@ -1,5 +1,6 @@
 """Posteriors that need no sampler: the grid, and hyperparameters held fixed."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import limits, seeds
-from hiermodels.errors import check_whole
+from hiermodels.errors import ConvergenceWarning, check_whole, listing
+from hiermodels.families.hierarchy import Points
 from hiermodels.inference import grid
 from hiermodels.inference.points import Single
 from hiermodels.posterior.base import Posterior
@@ -67,6 +69,13 @@ class Exact(Direct):
     """The result of ``model.exact()``."""
 
     @property
+    def box(self) -> dict[str, Any]:
+        """The arguments of ``model.exact`` that give this grid again."""
+        if not isinstance(self.source, grid.StepGrid):
+            return {}
+        return {"bounds": self.source.box.tolist(), "points": list(self.source.log_mass.shape)}
+
+    @property
     def method(self) -> str:  # type: ignore[override]
         if not isinstance(self.source, grid.Grid):
             return "Exact, in closed form"
@@ -105,11 +114,10 @@ class Exact(Direct):
     def mode(self) -> pd.Series:
         """Where the density on the stated ``coordinates`` is highest."""
         stated = self.hierarchy.to_coordinates(self.hierarchy.constrain(self._grid.mode()[None]))[0][0]
-        return pd.Series(
-            np.where(np.abs(stated) < 1e-40 * self.hierarchy.typical(self.hierarchy.spreads[0]), 0, stated),
-            index=self.coordinates,
-            name="mode",
-        )
+        mode = pd.Series(stated, index=self.coordinates, name="mode")
+        if "tau" in mode and mode["tau"] < 1e-30 * self.hierarchy.typical("tau"):
+            mode["tau"] = 0
+        return mode
 
     def density(self) -> pd.DataFrame:
         """Each node's stated coordinates, the normalised ``density`` on them, and the node's ``weight``."""
@@ -123,19 +131,29 @@ class Exact(Direct):
     def expectation(self, function: Callable[[Mapping[str, np.ndarray]], Any]) -> float:
         """The posterior mean of a function, which gets a mapping from each hyperparameter's name to an array.
 
-        The function must have a mean: on an unbounded one the grid gives a large number, not infinity.
+        If the function grows as fast as the posterior's tail falls, it has no mean: the result is NaN, with a warning.
         """
         hierarchy, rule = self.hierarchy, self.source.affordable(20_000)
-        used = _Recorder({name: hierarchy.parameter(name, rule.points) for name in hierarchy.parameter_names})
+
+        def named(points: Points) -> Points:
+            return {name: hierarchy.parameter(name, points) for name in hierarchy.parameter_names}
+
         with np.errstate(all="ignore"):
-            function(used)
-        uncertain = [name for name in hierarchy.integrated if name in used.read]
-        if not uncertain:
-            values = {name: hierarchy.parameter(name, self.source.full.points) for name in hierarchy.parameter_names}
-            return float(self.source.full.weights @ np.broadcast_to(function(values), len(self.source.full.weights)))
-        points, weights = hierarchy.spread_integrated(rule.points, uncertain, 4_000_000 // len(rule.point_weights))
-        values = {name: hierarchy.parameter(name, points) for name in hierarchy.parameter_names}
-        return float(np.outer(rule.point_weights, weights).ravel() @ function(values))
+            function(used := _Recorder(named(rule.points)))
+            if uncertain := [name for name in hierarchy.integrated if name in used.read]:
+                nodes = 2_000_000 // len(rule.point_weights)
+                points, weights = hierarchy.spread_integrated(rule.points, uncertain, nodes)
+                values = np.reshape(function(named(points)), (-1, len(weights)))
+                means, sizes = values @ weights, np.abs(values) @ weights
+            else:
+                rule = self.source.full
+                means = np.broadcast_to(function(named(rule.points)), len(rule.weights)).astype(float)
+                sizes = np.abs(means)
+        if isinstance(self.source, grid.AdaptiveGrid) and rule is self.source.full and self.source.diverges(sizes):
+            message = "This function grows as fast as the posterior's tail falls, so it has no mean. Use a quantile."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            return np.nan
+        return float(rule.point_weights @ means)
 
     def conditional(self, values: Mapping[str, float] | None = None, **named: float) -> Conditional:
         """The posterior given these hyperparameters, such as ``conditional(alpha=2.3, beta=14)`` or ``(tau=5)``."""
@@ -149,8 +167,9 @@ class Exact(Direct):
     def log_marginal_likelihood(self) -> float:
         """The log probability of the data under the model. It needs proper priors."""
         improper = [name for name, prior in self.model.priors.items() if not prior.proper]
-        if improper or self.model.pooling == "none":
-            raise ValueError(f"The marginal likelihood needs pooling and proper priors, and these are not: {improper}.")
+        self.require_population("The marginal likelihood")
+        if improper:
+            raise ValueError(f"The marginal likelihood needs proper priors, and those on {listing(improper)} are not.")
         return grid.log_evidence(self.exact_twin().source)
 
     def verdict(self) -> tuple[bool, str]:

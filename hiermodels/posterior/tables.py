@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hiermodels.families.hierarchy import Moments, Stats, take
+from hiermodels.families.hierarchy import Moments, Points, Stats, take
 from hiermodels.inference.points import Function
+from hiermodels.maths.distributions import Distribution
 from hiermodels.posterior import ladder
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.scale import Scale
@@ -32,24 +33,31 @@ def parameter_summary(self: "Posterior", name: str, probs: np.ndarray) -> np.nda
     hierarchy = self.hierarchy
 
     def compute() -> np.ndarray:
-        exists = (True, True) if self.is_fixed else hierarchy.parameter_moments(name)
+        exists = (True, True) if self.has_light_tails else hierarchy.parameter_moments(name)
         if not self.is_integrated(name):
             return function_summary(self, partial(hierarchy.parameter, name), probs, exists)
-        build = lambda points, _: hierarchy.integrated_parameter(name, points)  # noqa: E731
+
+        def build(points: Points, _: np.ndarray) -> Distribution:
+            return hierarchy.integrated_parameter(name, points)
+
         return ladder.summarise(self.source, build, probs, np.array(exists)[:, None])[:, 0]
 
     return self.cached(("parameter", name, *probs), compute)
 
 
 def effect_summary(self: "Posterior", stats: Stats, functional: np.ndarray, probs: np.ndarray) -> np.ndarray:
-    exists = self.hierarchy.effect_moments(stats, functional) | self.is_fixed
+    exists = self.hierarchy.effect_moments(stats, functional) | self.has_light_tails
 
-    def build(points: Any, rows: np.ndarray) -> Any:
+    def build(points: Points, rows: np.ndarray) -> Distribution:
         return self.hierarchy.effect(
             points, take(stats, rows), functional if functional.ndim == 1 else functional[rows]
         )
 
-    return ladder.summarise(self.source, build, probs, exists)
+    summary = ladder.summarise(self.source, build, probs, exists)
+    if self.is_fixed:
+        known = summary[-1] <= self.hierarchy.rounding_sd(summary[-2])
+        summary[:-1, known], summary[-1, known] = summary[-2, known], 0
+    return summary
 
 
 def group_summary(self: "Posterior", functional: np.ndarray, probs: np.ndarray) -> np.ndarray:
@@ -94,15 +102,15 @@ def groups(self: "Posterior", parameter: str | None = None, prob: float = 0.95, 
         return pd.DataFrame(columns, index=index, copy=False)
     functional, (stats, codes) = hierarchy.functional(parameter), hierarchy.distinct
 
-    def shrinkage() -> np.ndarray:
-        function = lambda points, rows: hierarchy.shrinkage(points, take(stats, rows), functional)  # noqa: E731
-        return ladder.average(self.source, len(stats["design"]), function)
+    def shrinkage(points: Points, rows: np.ndarray) -> np.ndarray:
+        return hierarchy.shrinkage(points, take(stats, rows), functional)
 
     data = hierarchy.group_columns() | hierarchy.data.covariates
     columns = {f"{name} (data)" if name in OWN_COLUMNS else name: values for name, values in data.items()}
     columns["observed"] = scales.shown(hierarchy.observed(functional)[0], scale)
     columns |= ladder.five(scales.summary(group_summary(self, functional, probs), scale))
-    columns["shrinkage"] = self.cached(("shrinkage", *functional), shrinkage)[codes]
+    average = partial(ladder.average, self.source, len(stats["design"]), shrinkage)
+    columns["shrinkage"] = self.cached(("shrinkage", *functional), average)[codes]
     return pd.DataFrame(columns, index=self.labels)
 
 
@@ -140,10 +148,10 @@ def heterogeneity(self: "Posterior", prob: float = 0.95, *, scale: Scale = None)
     for name, spread in zip(hierarchy.effects, hierarchy.spreads, strict=True):
         functional = hierarchy.functional(name)
 
-        def sd(points: Any, functional: np.ndarray = functional) -> np.ndarray:
+        def sd(points: Points, functional: np.ndarray = functional) -> np.ndarray:
             return np.sqrt(hierarchy.between_variance(points, functional))
 
-        exists = (True, True) if self.is_fixed else hierarchy.between_sd_moments(spread)
+        exists = (True, True) if self.has_light_tails else hierarchy.between_sd_moments(spread)
         rows[f"sd_{name}"] = scales.summary(
             function_summary(self, sd, probs, exists), None if scale == "exp" else scale
         )

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from math import log, pi
+from math import floor, log, log10, pi
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,8 @@ class GaussianMarginal(Hierarchy):
         if name in self.coefficient_slots:
             index, scale = self.coefficient_slots[name]
             spread = self.typical(self.spreads[index // (1 + len(self.design.terms))])
-            return NormalPrior(float(f"{self.pooled_fit[index] / scale:.6g}"), rounded(10 * spread / scale))
+            sd = rounded(10 * spread / scale)
+            return NormalPrior(round(float(self.pooled_fit[index] / scale), 2 - floor(log10(sd))), sd)
         if name == "sigma":
             return LogNormal(round(log(self.typical(name)), 1), 1)
         return LKJ(2) if name == "rho" else HalfNormal(rounded(2 * self.typical(name)))
