@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
+import pandas as pd
 
-from hiermodels.data import dataset, dates
+from hiermodels.data import dataset, dates, header
 from hiermodels.data import wide as wide_data
 from hiermodels.data.dataset import BINARY, COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, TIME, Dataset, Kind
-from hiermodels.data.table import Table, open_table
+from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, did_you_mean
 from hiermodels.families import beta_binomial as beta_binomial_family
 from hiermodels.families import gamma_poisson as gamma_poisson_family
@@ -21,12 +22,13 @@ class Options(TypedDict, total=False):
 
     priors: Priors
     pooling: str
-    covariates: Sequence[str] | str | None
+    covariates: Sequence[str] | Mapping[str, Any] | str | None
     categorical: Sequence[str] | str | None
     missing: str
-    sheet: str | None
+    sheet: str | int | None
     encoding: str | None
     decimal: str | None
+    date_order: str | None
 
 
 COMMON = """
@@ -36,10 +38,11 @@ COMMON = """
     Options:
         priors: "textbook", or a mapping such as ``{"tau": hm.priors.HalfNormal(0.5)}`` that replaces some defaults.
         pooling: "partial" (the hierarchy), "complete" (one common effect) or "none" (each group alone).
-        covariates: columns that describe whole groups and shift the population's centre.
+        covariates: columns that describe whole groups and shift the population's centre; with no table, a mapping
+            from names to arrays.
         categorical: the covariates whose numbers are codes for categories.
         missing: "raise", or "drop" to leave out rows with missing values and say how many.
-        sheet, encoding, decimal: how to read a file, where that is not clear from the file itself.
+        sheet, encoding, decimal, date_order: how to read a file, where that is not clear from the file itself.
 """
 
 
@@ -49,7 +52,7 @@ def _documented[Builder: Callable[..., Model]](builder: Builder) -> Builder:
 
 
 def as_list(names: Any) -> list[Any]:
-    return [] if names is None else [names] if np.ndim(names) == 0 else list(names)
+    return [] if names is None else list(names) if pd.api.types.is_list_like(names) else [names]
 
 
 def _covariates(options: Options) -> list[Any]:
@@ -64,20 +67,21 @@ def _open(
         raise TypeError(f"Unknown option {name!r}.{did_you_mean(name, [*Options.__annotations__, *columns, 'group'])}")
     named = {role: column for role, column in columns.items() if column is not None}
     if data is None:
-        if any(isinstance(column, str) for column in named.values()):
+        if any(isinstance(column, str) for column in (*named.values(), group)):
             raise DataError("Column names need a table: give data, or give arrays in place of the names.")
-        data = named | ({} if group is None else {"group": group})
+        covariates = options.get("covariates")
+        data = dict(covariates) if isinstance(covariates, Mapping) else {}
+        if clash := data.keys() & {*named, "group"}:
+            raise DataError(f"A covariate given as an array cannot be called {clash.pop()!r}. Rename it.")
+        data |= named | ({} if group is None else {"group": group})
         named, group = {role: role for role in named}, None if group is None else "group"
-    elif any(np.ndim(column) for column in named.values()):
+    elif isinstance(options.get("covariates"), Mapping) or any(np.ndim(column) for column in named.values()):
         raise DataError("With a table, give the names of its columns. To give arrays, leave the table out.")
     wanted = [*as_list(group), *named.values(), *_covariates(options)]
-    if len(set(named.values())) < len(named):
+    if len(set(map(header.key, named.values()))) < len(named):
         raise DataError(f"Each role needs its own column, but found {named}.")
-    return (
-        open_table(data, wanted, options.get("sheet"), options.get("encoding"), options.get("decimal")),
-        as_list(group),
-        named,
-    )
+    reading: dict[str, Any] = {name: options.get(name) for name in READING}
+    return open_table(data, wanted, **reading), as_list(group), named
 
 
 def _collect(
@@ -112,7 +116,7 @@ def beta_binomial(
 ) -> Model:
     """Rates from ``successes`` in ``trials``: y ~ Binomial(n, θ), θ ~ Beta(α, β).
 
-    With no ``trials``, each row is one trial, scored 0 or 1. Rows with the same ``group`` are summed; with no ``group``,
+    With no ``trials``, each row is one trial, scored 0 or 1. Rows with the same ``group`` are summed; with none,
     each row is one. ``period`` names a time for each row, to check for a trend.
     """
     table, labels, named = _open(data, group, {"successes": successes, "trials": trials, "period": period}, options)
@@ -200,12 +204,11 @@ def linear_growth(
     """
     if group is None:
         raise DataError("Growth needs group, the column that says which subject each row belongs to.")
-    if wide is not False or (value is None and time is None):
+    listed = None if wide is None or isinstance(wide, bool) else as_list(wide)
+    if listed is not None or wide or (value is None and time is None):
         table, labels, _ = _open(data, group, {}, options)
         named = {"value": value or "value", "time": time or "time"}
-        table = wide_data.to_long(
-            table, labels + _covariates(options), None if isinstance(wide, bool) else wide, **named
-        )
+        table = wide_data.to_long(table, labels + _covariates(options), listed, **named)
     elif value is None or time is None:
         raise DataError("Give both value and time, or wide=True (--wide) if there is a column for each time.")
     else:

@@ -15,7 +15,7 @@ type PathLike = str | os.PathLike[str]
 def check_writable(path: PathLike) -> Path:
     """The file that ``path`` leads to, or an error if it could not be written."""
     target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
+    if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
         raise DataError(f"Cannot write {path}: it is a folder or a device. Name a file.")
     if not target.parent.is_dir():
         raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
@@ -28,7 +28,7 @@ def check_writable(path: PathLike) -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of ``path`` once it is written in full."""
     target = check_writable(path)
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
+    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.tmp")
     try:
         temporary.touch(exist_ok=False)
         if target.exists():

@@ -1,15 +1,30 @@
-"""The command line. Results go to stdout and all else to stderr. Exit 2 is bad input, and 1 a fit that failed its checks."""
+"""The command line. Results go to stdout and all else to stderr. Exit 2 is bad input, and 1 a failed fit."""
 
 import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from importlib import import_module
+from types import ModuleType
+from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
 from hiermodels import __version__
-from hiermodels.cli.options import Common, Display, File, Method, Output, Printing, Reading
+from hiermodels.cli.options import (
+    Columns,
+    Common,
+    Display,
+    Effect,
+    File,
+    Format,
+    Method,
+    Output,
+    Printing,
+    Reading,
+    StudyColumns,
+)
+from hiermodels.text import printable
 
 app = App(
     name="hiermodels",
@@ -18,13 +33,17 @@ app = App(
     default_parameter=Parameter(negative=(), json_dict=False, json_list=False),
     result_action="return_value",
     exit_on_error=False,
+    # Markdown would load a parser and a highlighter, which take as long as the rest of --help.
+    help_format="plaintext",
 )
 
 
-def _commands() -> Any:
-    from hiermodels.cli import commands
+def _commands() -> ModuleType:
+    return import_module("hiermodels.cli.commands")
 
-    return commands
+
+def _saved() -> ModuleType:
+    return import_module("hiermodels.cli.saved")
 
 
 @app.command(sort_key=1)
@@ -113,6 +132,7 @@ def linear_growth(
     origin: str | None = None,
     correlated: Annotated[bool, Parameter(negative=("--no-correlated", "--uncorrelated"))] = True,
     wide: bool = False,
+    times: Columns = None,
     common: Common | None = None,
 ) -> int:
     """A straight line over time for each group.
@@ -125,8 +145,11 @@ def linear_growth(
         origin: The time at which the intercept is measured. The default is the mean time.
         correlated: Whether intercepts and slopes may be correlated.
         wide: The file has a column for each time.
+        times: Those columns, if other headers hold numbers too.
     """
-    return _commands().analyse("linear_growth", **locals())
+    columns = locals() | {"wide": times or wide}
+    del columns["times"]
+    return _commands().analyse("linear_growth", **columns)
 
 
 @app.command(sort_key=5)
@@ -137,14 +160,22 @@ def example(
     method: Method | None = None,
     output: Output | None = None,
 ) -> int:
-    """Fit one of the four classic data sets, with its textbook priors."""
+    """Fit one of the four classic data sets, with its textbook priors.
+
+    Args:
+        name: The data set.
+    """
     return _commands().example(name, method or Method(), output or Output())
 
 
 @app.command(sort_key=6, alias=["summarise", "summarize"])
 def summary(fit: File, /, *, printing: Printing | None = None) -> int:
-    """Print the results of a saved fit."""
-    return _commands().summary(fit, printing or Printing())
+    """Print the results of a saved fit.
+
+    Args:
+        fit: A file written by --save.
+    """
+    return _saved().summary(fit, printing or Printing())
 
 
 @app.command(sort_key=7)
@@ -166,7 +197,7 @@ def predict(
         effect: Give the underlying rate, mean or curve, without the noise of an observation.
         total: Give the sum over all the rows.
     """
-    return _commands().predict(fit, file, effect, total, reading or Reading(), printing or Printing())
+    return _saved().predict(fit, file, effect, total, reading or Reading(), printing or Printing())
 
 
 @app.command(sort_key=8)
@@ -177,12 +208,111 @@ def report(fit: File, path: File, /, *, display: Display | None = None) -> int:
         fit: A file written by --save.
         path: The HTML file to write.
     """
-    return _commands().report(fit, path, display or Display())
+    return _saved().report(fit, path, display or Display())
+
+
+@app.command(sort_key=9)
+def ranks(
+    fit: File,
+    /,
+    *,
+    above: float | None = None,
+    top: int | None = None,
+    adjusted: bool = False,
+    effect: Effect | None = None,
+    printing: Printing | None = None,
+) -> int:
+    """Rank the groups of a saved fit.
+
+    Args:
+        fit: A file written by --save.
+        above: Add the probability that each effect is above this value.
+        top: Add the probability of being among this many highest.
+        adjusted: Compare each group with its own expected value, given its covariates.
+    """
+    return _saved().ranks(fit, above, top, adjusted, effect or Effect(), printing or Printing())
+
+
+@app.command(sort_key=10)
+def contrast(
+    fit: File,
+    a: str,
+    b: str,
+    /,
+    *,
+    covariate: str | None = None,
+    effect: Effect | None = None,
+    printing: Printing | None = None,
+) -> int:
+    """Compare two groups of a saved fit, or two values of a covariate.
+
+    Args:
+        fit: A file written by --save.
+        a: The first label or value.
+        b: The second label or value.
+        covariate: The covariate whose values A and B are.
+    """
+    return _saved().contrast(fit, a, b, covariate, effect or Effect(), printing or Printing())
+
+
+@app.command(sort_key=11)
+def as_prior(
+    fit: File,
+    /,
+    *,
+    components: int | None = None,
+    robust: float = 0.0,
+    at: list[str] | None = None,
+    update: tuple[float, float] | None = None,
+    format: Format = "table",
+) -> int:
+    """Turn a saved fit into a prior for the next study.
+
+    Args:
+        fit: A file written by --save.
+        components: The size of the mixture. The default is the smallest that fits well.
+        robust: The weight of an added vague component, such as 0.2.
+        at: A covariate of the next study, as in --at dose=10. May be repeated.
+        update: Give the posterior after these successes and trials, events and exposure, or estimate and se.
+        format: Readable text, the components as CSV, or the whole mixture as JSON.
+    """
+    return _saved().as_prior(fit, components, robust, at or [], update, format)
+
+
+@app.command(sort_key=12)
+def effect_sizes(
+    measure: Literal[
+        "log-odds-ratio",
+        "log-risk-ratio",
+        "risk-difference",
+        "log-rate-ratio",
+        "mean-difference",
+        "hedges-g",
+        "from-confidence-interval",
+    ],
+    file: File,
+    /,
+    *,
+    add: float | None = None,
+    level: float | None = None,
+    log: bool = False,
+    columns: StudyColumns | None = None,
+    reading: Reading | None = None,
+) -> int:
+    """Print a study table as CSV with the columns estimate and se, for normal-normal.
+
+    Args:
+        measure: The effect of treated against control.
+        file: The studies, or - for standard input.
+        add: For counts, what to add to each cell of a study with a zero cell. The default is 0.5.
+        level: For confidence intervals, their level. The default is 0.95.
+        log: For confidence intervals of ratios, take logarithms first.
+    """
+    options = {"add": add, "level": level, "log": log or None}
+    return _commands().effect_sizes(measure, file, options, columns or StudyColumns(), reading or Reading())
 
 
 def say(text: object) -> None:
-    from hiermodels.text import printable
-
     print(printable(text), file=sys.stderr)
 
 

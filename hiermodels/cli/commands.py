@@ -1,93 +1,70 @@
-"""What each command does, once its options are read."""
+"""What the commands that start from data do, once their options are read."""
 
-import sys
+import inspect
+import re
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import hiermodels as hm
-from hiermodels import batch, export, files
-from hiermodels.cli import say
-from hiermodels.cli.options import Common, Display, Method, Modelling, Output, Printing, Reading
+from hiermodels.cli import output, say
+from hiermodels.cli.options import Common, Method, Modelling, Output, Reading, StudyColumns
+from hiermodels.data.table import open_table
 from hiermodels.families import FAMILIES
-from hiermodels.posterior import ladder, prediction
+from hiermodels.posterior import ladder
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.base import Posterior
-from hiermodels.posterior.fit import Fit
-from hiermodels.posterior.summary import as_text
 
-
-def _print(text: str) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.removesuffix("\n").encode() + b"\n")
-
-
-def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
-    taken = [path.expanduser().resolve() for path in inputs]
-    for path in filter(None, outputs):
-        target = files.check_writable(path)
-        if any(target == other or (target.exists() and other.exists() and target.samefile(other)) for other in taken):
-            raise hm.DataError(f"Cannot write {path}: this command already uses that file. Choose another name.")
-        taken.append(target)
+CLUSTER_WAIT_SECONDS = 15
+MEANS = ("mean-difference", "hedges-g")
 
 
 def _priors(family: str, modelling: Modelling) -> Any:
     given = {}
     for entry in modelling.prior or ():
-        name, separator, prior = entry.partition("(")[0].replace("~", "=").rpartition("=")
-        if not separator:
+        # A coefficient's name may itself hold brackets.
+        match = re.fullmatch(r"(.+?)[=~]\s*([\w.-]+\s*(\(.*\))?)\s*", entry)
+        if not match:
             raise ValueError(f'--prior takes a name and a prior, as in "tau=HalfNormal(0.5)", not {entry!r}.')
-        given[name.strip()] = hm.priors.parse(entry[len(name) + 1 :])
+        name = match[1].strip()
+        if name in given:
+            raise ValueError(f"--prior gives {name!r} twice. Keep one.")
+        given[name] = hm.priors.parse(match[2])
     if not given or modelling.priors == "default":
         return given or modelling.priors
     return FAMILIES[family].textbook | given
 
 
-def _show(posterior: Posterior, printing: Printing) -> int:
-    trusted, verdict = posterior.verdict()
-    if printing.format == "table":
-        _print(repr(posterior.summary(**printing.shown, rows=100)))
-        return int(not trusted)
-    cautions = posterior.cautions()
-    for line in [*posterior.model.notes, *(f"Warning: {caution}" for caution in cautions)]:
-        say(line)
-    if printing.format == "csv":
-        _print(export.to_csv(posterior.groups(**printing.shown)))
-        return int(not trusted)
-    document = {
-        name: getattr(posterior, name)(**printing.shown)
-        for name in batch.TABLES[: 2 + (posterior.model.pooling != "none")]
-    }
-    details = asdict(posterior.diagnostics) | {"seed": posterior.seed} if isinstance(posterior, Fit) else {}
-    document["diagnostics"] = {"ok": trusted, "advice": verdict, "method": posterior.method, **details}
-    _print(export.to_json(document | {"notes": posterior.model.notes, "warnings": cautions}))
-    return int(not trusted)
+def _names(given: list[str] | None) -> list[str]:
+    """Columns may be listed as a,b. A comma before a space is part of a name."""
+    return [name for entry in given or () for name in re.split(r",(?=\S)", entry)]
 
 
-def _check_options(method: Method, output: Output, inputs: list[Path], by: list[str] | None) -> None:
-    ladder.interval(output.shown["prob"])
-    if output.save and method.method != "nuts":
-        raise ValueError(
-            "--save keeps the draws of a fit, so it needs --method nuts. Other methods are quick to repeat."
-        )
-    if by and (output.save or output.report):
+def _check_options(method: Method, shown: Output, inputs: list[Path], by: list[str]) -> None:
+    ladder.interval(shown.shown["prob"])
+    if by and (shown.save or shown.report):
         raise ValueError("--save and --report are for one fit. With --by, use --format csv or json.")
-    if method.scheduler and not by:
-        raise ValueError("--scheduler shares out many fits, so it needs --by.")
-    _check_outputs([output.save, output.report], inputs)
+    if (method.scheduler or method.workers) and not by:
+        raise ValueError("--scheduler and --workers share out many fits, so they need --by.")
+    output.check_paths([shown.save, shown.report], inputs)
 
 
-def _run(model: hm.Model, method: Method, output: Output) -> int:
-    scales.check(output.shown["scale"], model.hierarchy)
-    posterior = batch.solve(model, method.method, method.seed, **method.sampling)
-    if output.save and isinstance(posterior, Fit):
-        say(f"Saved {posterior.save(output.save)}")
-    if output.report:
-        say(f"Wrote {posterior.report(output.report, **output.shown)}")
-    return _show(posterior, output)
+def _solve(model: hm.Model, method: Method) -> Posterior:
+    if method.method == "nuts":
+        return model.fit(seed=method.seed, **method.sampling)
+    return model.exact() if method.method == "exact" else model.empirical_bayes()
+
+
+def _run(model: hm.Model, method: Method, shown: Output) -> int:
+    scales.check(shown.shown["scale"], model.hierarchy)
+    posterior = _solve(model, method)
+    if shown.save:
+        say(f"Saved {posterior.save(shown.save)}")
+    if shown.report:
+        say(f"Wrote {posterior.report(shown.report, **shown.shown)}")
+    return output.posterior(posterior, shown)
 
 
 def _cluster(address: str | None) -> Any:
@@ -97,67 +74,42 @@ def _cluster(address: str | None) -> Any:
         from distributed import Client
     except ImportError:
         raise ValueError("--scheduler needs Dask. Install hiermodels with its 'dask' extra.") from None
-    return Client(address, set_as_default=False)
-
-
-def _show_many(fits: hm.Fits, printing: Printing) -> int:
-    for _, row in fits.diagnostics.iterrows():
-        for message in filter(None, (row["error"], row["note"])):
-            say(f"{' / '.join(map(str, row.iloc[:-6]))}: {message}")
-    if printing.format == "json":
-        _print(export.to_json({name: getattr(fits, name) for name in (*batch.TABLES, "diagnostics", "seed")}))
-    elif printing.format == "csv":
-        _print(export.to_csv(fits.groups))
-    elif len(fits.population):
-        _print(as_text(fits.population.set_index(list(fits.population.columns[:-5]))))
-    say(repr(fits).split("\n")[0])
-    return int(not fits.ok)
+    try:
+        return Client(address, timeout=CLUSTER_WAIT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
 
 
 def analyse(family: str, file: Path, common: Common | None, **columns: Any) -> int:
     common = common or Common()
-    modelling, method, output = common.modelling, common.method, common.output
-    _check_options(method, output, [file], modelling.by)
+    modelling, method, shown, by = common.modelling, common.method, common.output, _names(common.modelling.by)
+    _check_options(method, shown, [file], by)
     options = columns | asdict(common.reading) | {"missing": common.missing, "priors": _priors(family, modelling)}
-    options |= {"pooling": modelling.pooling, "covariates": modelling.covariates, "categorical": modelling.categorical}
-    if not modelling.by:
-        return _run(getattr(hm, family)(file, **options), method, output)
+    options |= {"covariates": _names(modelling.covariates), "categorical": _names(modelling.categorical)}
+    if not by:
+        return _run(getattr(hm, family)(file, pooling=modelling.pooling, **options), method, shown)
+    options |= {"method": method.method, "seed": method.seed, "workers": method.workers, **method.sampling}
     with _cluster(method.scheduler) as client:
-        settings = {"method": method.method, "seed": method.seed, "client": client, **method.sampling, **output.shown}
-        return _show_many(hm.fit_many(file, modelling.by, family, **settings, **options), output)
+        fits = hm.fit_many(file, by, family, pooling=modelling.pooling, client=client, **shown.shown, **options)
+    return output.many(fits, len(by), shown.format)
 
 
-def example(name: str, method: Method, output: Output) -> int:
-    _check_options(method, output, [], [])
-    return _run(getattr(hm.examples, name.replace("-", "_"))(), method, output)
+def example(name: str, method: Method, shown: Output) -> int:
+    _check_options(method, shown, [], [])
+    return _run(getattr(hm.examples, name.replace("-", "_"))(), method, shown)
 
 
-def _load(path: Path) -> Fit:
-    fit = hm.load(path)
-    fit.warn_if_doubtful(fit.diagnostics.ok)
-    return fit
-
-
-def summary(path: Path, printing: Printing) -> int:
-    return _show(_load(path), printing)
-
-
-def predict(path: Path, file: Path, effect: bool, total: bool, reading: Reading, printing: Printing) -> int:
-    if total and (effect or printing.scale):
-        raise ValueError("--total sums observations, so it takes neither --effect nor --scale.")
-    fit = _load(path)
-    rows = prediction.open_new_data(fit.hierarchy, file, **asdict(reading))
-    table = (
-        pd.DataFrame([fit.predict_total(rows, printing.prob)])
-        if total
-        else fit.predict(rows, effect=effect, **printing.shown)
-    )
-    _print({"table": as_text, "csv": export.to_csv, "json": export.to_json}[printing.format](table))
-    return int(not fit.diagnostics.ok)
-
-
-def report(path: Path, target: Path, display: Display) -> int:
-    _check_outputs([target], [path])
-    fit = _load(path)
-    say(f"Wrote {fit.report(target, **display.shown)}")
-    return int(not fit.diagnostics.ok)
+def effect_sizes(measure: str, file: Path, options: Mapping[str, Any], columns: StudyColumns, reading: Reading) -> int:
+    function = getattr(hm.effect_sizes, measure.replace("-", "_"))
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - inspect.signature(function).parameters.keys():
+        raise ValueError(f"--{name} does not apply to {measure}.")
+    named = {role: name for role, name in asdict(columns).items() if name is not None}
+    # Every measure has one of these columns, which is enough to tell the header from a title.
+    landmark = "lower" if "interval" in measure else "treated_mean" if measure in MEANS else "treated_events"
+    table = open_table(file, [named.get(landmark, landmark), *named.values()], **asdict(reading))
+    try:
+        output.table(function(table, **given, **named), "csv")
+    except TypeError as error:
+        raise ValueError(f"An option does not apply to {measure}. {error}") from None
+    return 0

@@ -9,6 +9,8 @@ from cyclopts import Group, Parameter
 MODEL, METHOD, READING, OUTPUT = (Group.create_ordered(name) for name in ("Model", "Method", "Reading", "Output"))
 
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+Columns = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+Format = Literal["table", "csv", "json"]
 
 
 @Parameter(name="*", group=MODEL)
@@ -17,15 +19,15 @@ class Modelling:
     priors: Literal["default", "textbook"] = "default"
     "The set of hyperpriors."
     prior: list[str] | None = None
-    'Replace one prior, as in `--prior "tau=HalfNormal(0.5)"`. May be repeated.'
+    'Replace one prior, as in --prior "tau=HalfNormal(0.5)". May be repeated.'
     pooling: Literal["partial", "complete", "none"] = "partial"
     "The hierarchy, one common effect, or each group alone."
-    covariates: list[str] | None = None
-    "A column that describes whole groups. May be repeated."
-    categorical: list[str] | None = None
-    "A covariate whose numbers are codes for categories. May be repeated."
-    by: list[str] | None = None
-    "Fit one hierarchy for each value of this column. May be repeated."
+    covariates: Annotated[Columns, Parameter(alias="--covariate")] = None
+    "Columns that describe whole groups."
+    categorical: Columns = None
+    "Covariates whose numbers are codes for categories."
+    by: Columns = None
+    "Fit one hierarchy for each value of these columns."
 
 
 @Parameter(name="*", group=METHOD)
@@ -45,6 +47,8 @@ class Method:
     "NUTS's target acceptance rate."
     scheduler: str | None = None
     "With --by, the address of a Dask scheduler to run on."
+    workers: int | None = None
+    "With --by, the number of processes on this machine."
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -60,6 +64,8 @@ class Reading:
     "The text file's encoding, if it is not UTF-8, such as cp1252."
     decimal: Literal[".", ","] | None = None
     "The decimal mark, if the numbers leave it in doubt."
+    date_order: Literal["day-first", "month-first"] | None = None
+    "How to read a date such as 01/02/2024, if the others leave it in doubt."
 
 
 @Parameter(name="*", group=OUTPUT)
@@ -68,7 +74,7 @@ class Display:
     prob: Annotated[float, Parameter(alias="--interval")] = 0.95
     "The probability inside each interval."
     scale: str | None = None
-    "Show effects times a number, such as 1000, or `exp` for log ratios."
+    "Show effects times a number, such as 1000, or exp for log ratios."
 
     @property
     def shown(self) -> dict[str, Any]:
@@ -81,8 +87,8 @@ class Display:
 @Parameter(name="*", group=OUTPUT)
 @dataclass
 class Printing(Display):
-    format: Literal["table", "csv", "json"] = "table"
-    "A readable summary, the groups table as CSV, or every table as JSON."
+    format: Format = "table"
+    "Readable text, the main table as CSV, or every table as JSON."
 
 
 @Parameter(name="*", group=OUTPUT)
@@ -103,3 +109,30 @@ class Common:
     missing: Annotated[Literal["raise", "drop"], Parameter(group=READING)] = "raise"
     "Stop at missing values, or drop their rows and say how many."
     output: Output = field(default_factory=Output)
+
+
+@Parameter(name="*")
+@dataclass
+class Effect:
+    parameter: Literal["theta", "intercept", "slope"] | None = None
+    "For growth, which effect. The default is the slope."
+    time: str | None = None
+    "For growth, use the level at this time or date."
+
+
+@Parameter(name="*", group=Group.create_ordered("Columns, if they are not named like their options"))
+@dataclass
+class StudyColumns:
+    treated_events: str | None = None
+    control_events: str | None = None
+    treated_total: str | None = None
+    control_total: str | None = None
+    treated_exposure: str | None = None
+    control_exposure: str | None = None
+    treated_mean: str | None = None
+    control_mean: str | None = None
+    treated_sd: str | None = None
+    control_sd: str | None = None
+    estimate: str | None = None
+    lower: str | None = None
+    upper: str | None = None

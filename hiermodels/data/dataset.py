@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import limits
-from hiermodels.data import dates
-from hiermodels.data.table import SUMMARY_WORDS, Parsed, Table
+from hiermodels.data import dates, totals
+from hiermodels.data.labels import doubts
+from hiermodels.data.table import Parsed, Table
 from hiermodels.errors import MOST_SHOWN, DataError, check_choice
 
 
@@ -63,6 +64,10 @@ class Dataset:
     def __post_init__(self) -> None:
         for array in (self.codes, *self.values.values(), *self.covariates.values()):
             array.flags.writeable = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     def group_name(self) -> str:
@@ -130,7 +135,7 @@ def collect(
     numeric = [name for name, kind in roles.values() if not kind.time]
     for name in (*group, *(name for name, _ in roles.values()), *covariates):
         table.column(name)
-    table, notes = _without_total(table, roles, numeric) if summary_rows else (table, [])
+    table, notes = totals.without_totals(table, group, roles) if summary_rows else (table, [])
     coded = [name for name in covariates if name in categorical or not (name in numerical or table.is_numeric(name))]
     levels = {name: table.labels([name]) for name in coded}
     wanted = {**roles, **{(name,): (name, NUMBER) for name in covariates if name not in levels}}
@@ -139,7 +144,9 @@ def collect(
 
     def describe(row: int) -> str:
         named = group and codes[row] >= 0
-        return table.place(row) + (f" ({group[0]} {labels[[codes[row]]].tolist()[0]!r})" if named else "")
+        return table.place(row) + (
+            f" ({' / '.join(map(str, group))} {labels[[codes[row]]].tolist()[0]!r})" if named else ""
+        )
 
     faults = _Faults(table, describe)
     gaps = {name: table.labels([name])[0] < 0 for name in (*group, *levels)}
@@ -168,7 +175,9 @@ def collect(
         raise DataError("The data have no rows to fit." + "".join(f" {note}" for note in notes))
 
     kept_codes, used = pd.factorize(codes[keep])
-    first = np.flatnonzero(keep)[np.unique(kept_codes, return_index=True)[1]] if covariates else used
+    if group and summary_rows:
+        notes += table.once(("doubts", *group), lambda: doubts(labels, table.from_file))
+    first = np.flatnonzero(keep)[np.diff(np.maximum.accumulate(kept_codes), prepend=-1) > 0] if covariates else used
     by_group = {}
     for name in covariates:
         x = levels[name][0] if name in levels else parsed[name,].values
@@ -188,7 +197,7 @@ def collect(
         group=tuple(map(str, group)),
         covariates=by_group,
         dated=tuple(role for role, (name, kind) in roles.items() if kind.time and table.holds_dates(name)),
-        notes=tuple(notes),
+        notes=(*table.notes, *notes),
     )
 
 
@@ -202,23 +211,3 @@ def _label_by_row(table: Table) -> tuple[np.ndarray, pd.Index]:
         return table.rows, pd.RangeIndex(1, len(table.frame) + 1)
     codes, labels = table.index_labels()
     return (codes, labels) if len(labels) == len(table.frame) else (table.rows, pd.RangeIndex(len(table.frame)))
-
-
-def _without_total(
-    table: Table, roles: Mapping[str, tuple[Any, Kind]], numeric: Sequence[Any]
-) -> tuple[Table, list[str]]:
-    """Leave out a closing row of totals if its sums prove it, and refuse one in a file that only looks like it."""
-    word = table.closing_word()
-    if word is None:
-        return table, []
-    columns = [table.numbers(name, numeric, kind.count).values for name, kind in roles.values() if not kind.time]
-    filled = [x for x in columns if not np.isnan(x[-1])]
-    place = table.place(len(table) - 1)
-    if filled and all(np.isclose(x[-1], np.nansum(x[:-1]), rtol=1e-4, atol=0) for x in filled):
-        return table.take(np.arange(len(table) - 1)), [f"Left out {place} ({word!r}): it is the sum of the others."]
-    if table.from_file and word.strip(" :").lower() in SUMMARY_WORDS:
-        raise DataError(
-            f"The last row, {place}, says {word!r}, so it looks like a summary, but it is not the sum of the others. "
-            "Delete it. If it is a real group, move it up."
-        )
-    return table, []

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,47 +13,59 @@ from hiermodels.errors import DataError
 EPOCH = pd.Timestamp("1970-01-01")
 DAY = pd.Timedelta(days=1)
 LOOKS_LIKE_DATE = (
-    r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}([ T].*)?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4}"
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T].*)?"
+    r"|\d{4}-\d\d"
 )
-NAMED_MONTH = ("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+NAMED_MONTH = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+ORDERS = {"day-first": "%d/%m/", "month-first": "%m/%d/"}
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def is_date(value: Any) -> bool:
     if isinstance(value, str):
-        return bool(re.fullmatch(LOOKS_LIKE_DATE, value.strip())) and not re.fullmatch(r"\d{1,3}(\.\d{3})+", value)
-    return isinstance(value, datetime.date | np.datetime64)
+        return bool(re.fullmatch(LOOKS_LIKE_DATE, value.strip()))
+    return isinstance(value, datetime.date | np.datetime64 | pd.Period)
 
 
 def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind in "Mbiufm":
         return column.dtype.kind == "M"
-    first = column.head(100).dropna()
-    return any(is_date(cell) for cell in first)
+    return any(is_date(cell) for cell in column.dropna().head(100))
 
 
-def days(column: pd.Series) -> np.ndarray:
-    """Days since 1970, with NaN where a cell is not a date. Day and month order must be beyond doubt."""
+def days(column: pd.Series, order: str | None = None) -> np.ndarray:
+    """Days since 1970, with NaN where a cell is not a date. With no ``order``, day and month must be beyond doubt."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
     if column.dtype.kind == "M":
         return _since_epoch(column)
     codes, text = pd.factorize(column.astype(str).fillna("").str.strip())
+    text = text.where(text.str.fullmatch(LOOKS_LIKE_DATE), "")
 
-    def read(layout: str, cells: pd.Index = text) -> np.ndarray:
-        return _since_epoch(pd.to_datetime(cells.where(cells.map(is_date)), format=layout, errors="coerce", utc=True))
+    def read(cells: pd.Index, layouts: Iterable[str], known: np.ndarray) -> np.ndarray:
+        known = known.copy()
+        for layout in layouts:
+            if (left := np.isnan(known) & (cells != "")).any():
+                known[left] = _since_epoch(pd.to_datetime(cells[left], format=layout, errors="coerce", utc=True))
+        return known
 
-    clear = np.fmax.reduce([read("ISO8601", text.where(text.str.match(r"\d{4}"), ""))] + [*map(read, NAMED_MONTH)])
-    slashed = text.str.replace(r"^(\d\d?)[-.](\d\d?)[-.]", r"\1/\2/", regex=True)
-    clocks = ("%Y", "%y", "%Y %H:%M", "%Y %H:%M:%S")
-    day_first, month_first = (
-        np.fmax.reduce([clear] + [read(order + clock, slashed) for clock in clocks]) for order in ("%d/%m/", "%m/%d/")
-    )
-    unread = np.isnan(day_first).sum() - np.isnan(month_first).sum()
-    differ = np.abs(day_first - month_first) > 0
-    if unread == 0 and differ.any():
-        raise DataError(
-            f"Column {column.name!r}: the date {text[differ.argmax()]!r} could be day first or month first. "
-            "Write dates as YYYY-MM-DD."
-        )
-    return (day_first if unread <= 0 else month_first)[codes]
+    clear = read(text.where(text.str.match(r"\d{4}"), ""), ["ISO8601"], np.full(len(text), np.nan))
+    clear = read(text, [layout + clock for clock in CLOCKS for layout in NAMED_MONTH], clear)
+    # 24-01-05 is left unread: with dashes, a short year is as likely to come first as last.
+    slashed = text.str.replace(r"^(\d\d?)\.(\d\d?)\.", r"\1/\2/", regex=True)
+    slashed = slashed.str.replace(r"^(\d\d?)-(\d\d?)-(\d{4})", r"\1/\2/\3", regex=True)
+    ends = [year + clock for clock in CLOCKS for year in ("%Y", "%y")]
+    readings = {name: read(slashed, [start + end for end in ends], clear) for name, start in ORDERS.items()}
+    if order is None:
+        unread = {name: np.isnan(reading).sum() for name, reading in readings.items()}
+        differ = np.abs(np.subtract(*readings.values())) > 0
+        if len(set(unread.values())) == 1 and differ.any():
+            raise DataError(
+                f"In {column.name!r}, the date {text[differ.argmax()]!r} could be day first or month first. Write it "
+                "as YYYY-MM-DD, or for a column give date_order='day-first' or 'month-first' (--date-order)."
+            )
+        order = min(unread, key=unread.__getitem__)
+    return readings[order][codes]
 
 
 def _since_epoch(stamps: Any) -> np.ndarray:

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hiermodels.errors import DataError
+from hiermodels.errors import DataError, listing
 
 JOINER = " / "
 PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+WHOLE = rf"({PLAIN_INTEGER})(\.0)?"
 
 
 def as_text(value: Any) -> str:
     """One spelling for a value, whichever type a reader gave it."""
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, tuple):
         return JOINER.join(map(as_text, value))
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -39,24 +42,47 @@ def factorize(column: pd.Series, from_file: bool) -> tuple[np.ndarray, pd.Index]
         return codes, pd.Index(distinct.to_numpy("int64"))
     was_text = isinstance(distinct.dtype, pd.StringDtype)
     text = pd.Index(distinct if was_text else [as_text(value) for value in distinct], dtype=str)
-    merged, labels = pd.factorize(text.where(text.str.strip() != ""))
+    labels = _as_seen(text) if from_file else text
     # "7" in a file is a number that was never typed; in a frame it is text that the user chose.
     may_be_integers = from_file or not (was_text or any(isinstance(value, str) for value in distinct))
-    if may_be_integers and labels.str.fullmatch(PLAIN_INTEGER).all():
-        labels = labels.astype("int64")
-    return np.append(merged, -1)[codes], labels
+    blank = labels.str.strip() == ""
+    integers = may_be_integers and (labels.str.fullmatch(WHOLE) | blank).all()
+    labels = labels.str.removesuffix(".0") if integers else labels
+    if blank.any() or not (was_text and labels.equals(text)):
+        merged, labels = pd.factorize(labels.where(~blank))
+        codes = np.append(merged, -1)[codes]
+    return codes, pd.Index(labels.astype("int64[pyarrow]").to_numpy("int64")) if integers else labels
+
+
+def _as_seen(text: pd.Index) -> pd.Index:
+    """One spelling for text that looks the same: composed accents, and plain spaces."""
+    if text.str.isascii().all():
+        return text
+    return text.str.normalize("NFC").str.replace("[\u00a0\u202f]", " ", regex=True)
+
+
+def doubts(labels: pd.Index, from_file: bool) -> list[str]:
+    """Notes on labels that may not be the groups that the user meant."""
+    if labels.dtype.kind == "i":
+        return []
+    notes, loose = [], labels.str.lower().str.replace(" ", "")
+    codes, distinct = pd.factorize(loose)
+    if len(distinct) < len(labels):
+        alike = labels[codes == np.bincount(codes).argmax()].tolist()
+        notes.append(f"The labels {listing(alike)} differ only in case or spaces, and are separate groups.")
+    if from_file and (gaps := labels[labels.isin(["NA", "N/A", "#N/A", "NaN", "nan", "NULL"])].tolist()):
+        notes.append(f"The label {listing(gaps)} is read as a group's name. Leave a cell empty to mark it as missing.")
+    return notes
 
 
 def combine(parts: Sequence[tuple[np.ndarray, pd.Index]]) -> tuple[np.ndarray, pd.Index]:
     """One label, such as "North / 3", for each combination of several label columns."""
-    if len(parts) == 1:
-        return parts[0]
-    stacked = np.column_stack([codes for codes, _ in parts])
-    complete = (stacked >= 0).all(axis=1)
-    codes = np.full(len(stacked), -1)
-    combinations, codes[complete] = np.unique(stacked[complete], axis=0, return_inverse=True)
-    pieces = [labels.astype(str)[combinations[:, i]] for i, (_, labels) in enumerate(parts)]
-    joined = pd.Index([JOINER.join(piece) for piece in zip(*pieces, strict=True)], dtype=str)
+    codes, joined = parts[0][0], parts[0][1].astype(str)
+    for own, labels in parts[1:]:
+        complete, size = (codes >= 0) & (own >= 0), max(1, len(labels))
+        pairs, codes = codes[complete] * size + own[complete], np.full(len(own), -1)
+        codes[complete], found = pd.factorize(pairs)
+        joined = joined[found // size] + JOINER + labels.astype(str)[found % size]
     if joined.has_duplicates:
         raise DataError(
             f"Different combinations of the label columns both read {joined[joined.duplicated()][0]!r}. "
@@ -68,8 +94,19 @@ def combine(parts: Sequence[tuple[np.ndarray, pd.Index]]) -> tuple[np.ndarray, p
 def locate(labels: pd.Index, keys: Sequence[Any] | pd.Index) -> np.ndarray:
     """The position of each key among the labels, or -1. Keys are never positions."""
     if isinstance(keys, pd.Index) and keys.dtype == labels.dtype:
-        return labels.get_indexer(keys)
-    text = [as_text(key) for key in keys]
-    if labels.dtype.kind != "i":
-        return labels.get_indexer(text)
-    return labels.get_indexer(pd.Index([int(t) if re.fullmatch(r"0|-?[1-9]\d*", t) else t for t in text], dtype=object))
+        found = labels.get_indexer(keys)
+    elif labels.dtype.kind == "i":
+        whole = [
+            int(t.removesuffix(".0")) if re.fullmatch(r"(0|-?[1-9]\d*)(\.0)?", t) else t for t in map(as_text, keys)
+        ]
+        found = labels.get_indexer(pd.Index(whole, dtype=object))
+    else:
+        found = labels.get_indexer([as_text(key) for key in keys])
+    lost = np.flatnonzero(found < 0)
+    if len(lost) and labels.dtype.kind != "i":
+        # A file's labels were tidied as they were read, so the same text may be spelled two ways.
+        tidy = _as_seen(labels).str.replace(rf"^({PLAIN_INTEGER})\.0$", r"\1", regex=True)
+        single = np.flatnonzero(~tidy.duplicated(keep=False))
+        asked = _as_seen(pd.Index([as_text(key) for key, at in zip(keys, found, strict=True) if at < 0], dtype=str))
+        found[lost] = np.append(single, -1)[tidy[single].get_indexer(asked)]
+    return found

@@ -8,17 +8,23 @@ import numpy as np
 import pandas as pd
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", ".")
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 PLAIN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+ONE_GROUP = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
 OTHER_MARK = {".": ",", ",": "."}
-SPACERS = " \u00a0\u202f\u2009'’"
+SPACERS = " '’"
 
 
 class Readings(NamedTuple):
-    """A column read with each decimal mark: NaN where a cell is missing or cannot be read that way."""
+    """A column read with each decimal mark: NaN where a cell is missing or cannot be read that way.
+
+    ``truth`` says that the column holds words such as "yes" and "no", read as 1 and 0.
+    """
 
     point: np.ndarray
     comma: np.ndarray
     missing: np.ndarray
+    truth: bool = False
 
     def marks(self) -> set[str]:
         """The decimal marks that some cell proves, because the other mark cannot read it."""
@@ -26,7 +32,7 @@ class Readings(NamedTuple):
         return {mark for mark, proof in ((".", comma & ~point), (",", point & ~comma)) if proof.any()}
 
     def ambiguous(self) -> np.ndarray:
-        return np.abs(self.point - self.comma) > 0
+        return (self.point < self.comma) | (self.point > self.comma)
 
 
 def read(column: pd.Series) -> Readings:
@@ -34,17 +40,37 @@ def read(column: pd.Series) -> Readings:
         column = column.astype(object)
     if column.dtype.kind in "biuf":
         values = column.to_numpy("float64", na_value=np.nan)
-        return Readings(values, values, np.isnan(values))
-    typed = np.full(len(column), np.nan)
-    if column.dtype == object:
-        is_number = np.array([isinstance(cell, numbers.Real | decimal.Decimal | np.bool_) for cell in column], bool)
-        typed[is_number] = column[is_number].astype(float)
-        column = column.where(~is_number)
-    codes, text = pd.factorize(column.astype(str).fillna(""))
-    text = text.str.strip().str.replace("\u2212", "-").str.lower()
-    truth = np.select([text == "true", text == "false"], [1.0, 0.0], np.nan)
-    point, comma = (np.fmax(np.fmax(_with_mark(text, mark), truth)[codes], typed) for mark in ".,")
-    return Readings(point, comma, text.isin(MISSING)[codes] & np.isnan(typed))
+        return Readings(values, values, np.isnan(values), column.dtype.kind == "b")
+    if column.dtype != object:
+        return _from_text(column.astype(str))
+    kinds = column.map(type)
+    numeric = [kind for kind in kinds.unique() if issubclass(kind, numbers.Real | decimal.Decimal | np.bool_)]
+    typed = kinds.isin(numeric).to_numpy()
+    point, comma, missing, truth = _from_text(column.where(~typed).astype(str))
+    point[typed] = comma[typed] = column[typed].astype(float)
+    missing[typed] = np.isnan(point[typed])
+    return Readings(point, comma, missing, truth or (bool(numeric) and set(numeric) <= {bool, np.bool_}))
+
+
+def _from_text(text: pd.Series) -> Readings:
+    """Plain numbers, which are nearly all cells, are converted at once. The rest are read once for each spelling."""
+    plain = text.str.fullmatch(PLAIN).to_numpy(bool, na_value=False)
+    point, missing = np.full(len(text), np.nan), np.zeros(len(text), bool)
+    point[plain] = (text if plain.all() else text[plain]).astype("float64[pyarrow]")
+    comma = np.where(text.str.contains(".", regex=False), np.nan, point)
+    grouped = text.str.fullmatch(ONE_GROUP).to_numpy(bool, na_value=False)
+    comma[grouped] = np.round(point[grouped] * 1000)
+    if plain.all():
+        return Readings(point, comma, missing)
+
+    codes, rest = pd.factorize(text[~plain].fillna(""))
+    rest = rest.str.replace("[\u00a0\u202f\u2009]", " ", regex=True).str.strip().str.replace("\u2212", "-").str.lower()
+    gaps = rest.isin(MISSING)
+    missing[~plain] = gaps[codes]
+    truth = not plain.any() and not gaps.all() and bool((gaps | rest.isin(list(TRUTH))).all())
+    for values, mark in ((point, "."), (comma, ",")):
+        values[~plain] = (rest.map(TRUTH).to_numpy(float) if truth else _with_mark(rest, mark))[codes]
+    return Readings(point, comma, missing, truth)
 
 
 def _with_mark(text: pd.Index, mark: str) -> np.ndarray:
@@ -58,3 +84,20 @@ def _with_mark(text: pd.Index, mark: str) -> np.ndarray:
     values = np.full(len(text), np.nan)
     values[readable] = plain[readable].astype("float64[pyarrow]")
     return values
+
+
+def usual_mark(column: pd.Series, readings: Readings, separator: str | None, count: bool) -> str | None:
+    """The decimal mark where no cell proves one, as in a column of 980 and 1,234, or None if there is real doubt."""
+    ambiguous = readings.ambiguous()
+    cells, smaller = column[ambiguous].astype(str), np.fmin(np.abs(readings.point), np.abs(readings.comma))
+    pointed = cells.str.contains(".", regex=False)
+    if pointed.any() and not pointed.all():
+        return None
+    written = "." if pointed.any() else ","
+    # Some numbers have no decimals at all, so the others were not padded to three places.
+    unpadded = bool((smaller[~ambiguous] > 0).any())
+    if written == ("." if separator == ";" else ","):
+        fractional = bool((smaller[ambiguous] % 1 > 0).any())
+        thousands = (count and (unpadded or fractional)) or (unpadded and cells.str.strip().str.endswith("0").any())
+        return OTHER_MARK[written] if thousands else None
+    return "." if written == "." and (separator == "," or not (count or unpadded)) else None

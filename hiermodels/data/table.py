@@ -2,22 +2,18 @@
 
 import copy
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import dates, files, labels, numbers
+from hiermodels import limits
+from hiermodels.data import dates, files, header, labels, numbers
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 
-SUMMARY_WORDS = (
-    *("total", "totals", "grand total", "subtotal", "sum", "overall", "average", "mean", "pooled"),
-    *("totaal", "totale", "summe", "gesamt"),
-)
-TOTAL = rf"(?i)\W*(all|{'|'.join(SUMMARY_WORDS)})\b.*"
+READING = ("sheet", "encoding", "decimal", "date_order")
 
 
 class Parsed(NamedTuple):
@@ -31,12 +27,20 @@ class Table:
     """Rows from a file, a frame or arrays. ``take`` selects rows and shares the work of reading columns."""
 
     def __init__(
-        self, frame: pd.DataFrame, from_file: bool = False, separator: str | None = None, decimal: str | None = None
+        self,
+        frame: pd.DataFrame,
+        from_file: bool = False,
+        separator: str | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
         check_choice("decimal", decimal, (None, ".", ","))
-        files.check_rows(len(frame))
-        self.frame, self.from_file, self.separator, self.decimal = frame, from_file, separator, decimal
-        self.rows = np.arange(len(frame))
+        check_choice("date_order", date_order, (None, *dates.ORDERS))
+        limits.check_rows(len(frame))
+        self.frame, self.from_file, self.separator = frame, from_file, separator
+        self.decimal, self.date_order, self.notes = decimal, date_order, notes
+        self.rows, self._whole = np.arange(len(frame)), True
         self._read: dict[tuple[Any, ...], Any] = {}
 
     def __len__(self) -> int:
@@ -44,17 +48,18 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         part = copy.copy(self)
-        part.rows = self.rows[rows]
+        part.rows, part._whole = self.rows[rows], False
         return part
 
-    def _once(self, key: tuple[Any, ...], compute: Any) -> Any:
+    def once[Value](self, key: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
+        """Something about the whole table, worked out once for all of its parts."""
         if key not in self._read:
             self._read[key] = compute()
         return self._read[key]
 
     def _matches(self, name: Any) -> list[Any]:
         columns = list(self.frame.columns)
-        alike = [column for column in columns if files.header_key(column) == files.header_key(name)]
+        alike = [column for column in columns if header.key(column) == header.key(name)]
         return [column for column in alike if column == name] or alike
 
     def has(self, name: Any) -> bool:
@@ -73,32 +78,41 @@ class Table:
                 )
             return self.frame[matches[0]]
 
-        return self._once(("column", name), find)
+        return self.once(("column", name), find)
 
     def place(self, row: int) -> str:
         """Where the user will find this row: a line of a file or an index label of a frame."""
-        return f"{'line' if self.separator else 'row'} {labels.as_text(self.frame.index[self.rows[row]])}"
+        return self._place(self.rows[row])
+
+    def _place(self, position: int) -> str:
+        return f"{'line' if self.separator else 'row'} {labels.as_text(self.frame.index[position])}"
 
     def cell(self, name: Any, row: int) -> str:
         value = self.column(name).iloc[self.rows[row]]
-        return repr(value) if isinstance(value, str) else str(value)
+        return (repr(value[:80]) if value else "an empty cell") if isinstance(value, str) else str(value)
 
     def labels(self, names: Sequence[Any]) -> tuple[np.ndarray, pd.Index]:
         """Codes into the labels of the whole table, -1 where missing."""
-        codes, distinct = self._once(
-            ("labels", *names),
-            lambda: labels.combine([labels.factorize(self.column(name), self.from_file) for name in names]),
-        )
-        return codes[self.rows], distinct
+        codes, distinct = self._labels(*names)
+        return self._own(codes), distinct
+
+    def _labels(self, *names: Any) -> tuple[np.ndarray, pd.Index]:
+        if len(names) == 1:
+            return self.once(("labels", *names), lambda: labels.factorize(self.column(*names), self.from_file))
+        return self.once(("labels", *names), lambda: labels.combine([self._labels(name) for name in names]))
+
+    def _own(self, values: np.ndarray) -> np.ndarray:
+        """This part's share of a whole column. It may be the cached array itself, so it must not be changed."""
+        return values if self._whole else values[self.rows]
 
     def index_labels(self) -> tuple[np.ndarray, pd.Index]:
-        codes, distinct = self._once(
+        codes, distinct = self.once(
             ("index",), lambda: labels.factorize(pd.Series(self.frame.index.to_flat_index()), False)
         )
-        return codes[self.rows], distinct
+        return self._own(codes), distinct
 
     def _readings(self, name: Any) -> numbers.Readings:
-        return self._once(("readings", name), lambda: numbers.read(self.column(name)))
+        return self.once(("readings", name), lambda: numbers.read(self.column(name)))
 
     def is_numeric(self, name: Any) -> bool:
         """Whether a column is meant as numbers. In a file, most cells decide, so that a typo stays an error."""
@@ -107,14 +121,15 @@ class Table:
             return False
         if column.dtype.kind in "iuf":
             return True
-        point, comma, missing = self._readings(name)
-        truth = column.astype(str).str.lower().isin(["true", "false"]).to_numpy()
-        return bool(2 * (~np.isnan(np.fmax(point, comma)) & ~truth).sum() > (~missing).sum())
+        point, comma, missing, truth = self._readings(name)
+        return not truth and self.once(
+            ("numeric", name), lambda: bool(2 * (~np.isnan(np.fmax(point, comma))).sum() > (~missing).sum())
+        )
 
     def numbers(self, name: Any, others: Sequence[Any] = (), count: bool = False) -> Parsed:
         """The column as numbers. ``others`` are numeric columns that may show which decimal mark is in use."""
-        values = self._once(("numbers", name, count), lambda: self._choose(name, others, count))
-        return Parsed(values[self.rows], self._readings(name).missing[self.rows])
+        values = self.once(("numbers", name, count), lambda: self._choose(name, others, count))
+        return Parsed(self._own(values), self._own(self._readings(name).missing))
 
     def _choose(self, name: Any, others: Sequence[Any], count: bool) -> np.ndarray:
         readings = self._readings(name)
@@ -131,79 +146,60 @@ class Table:
         marks = set().union(*(self._readings(other).marks() for other in others))
         if len(marks) == 1:
             return by_mark[marks.pop()]
-        pointed = self.column(name).astype(str).str.contains(".", regex=False).to_numpy()
-        written = "." if pointed[ambiguous].any() else ","
-        if written == "." and (self.separator == "," or not self.from_file):
-            return readings.point
-        if written == "." and self.separator != ";" and not count and pointed[~readings.missing].all():
-            return readings.point
-        if count and written == "," and self.separator == "," and not ambiguous[~readings.missing].all():
-            return readings.point
+        # Text in a frame follows the conventions of a comma-separated file.
+        mark = numbers.usual_mark(self.column(name), readings, self.separator if self.from_file else ",", count)
+        if mark:
+            return by_mark[mark]
         first = int(ambiguous.argmax())
         raise DataError(
-            f"Column {name!r}, {Table(self.frame, separator=self.separator).place(first)}: "
+            f"Column {name!r}, {self._place(first)}: "
             f"{self.column(name).iloc[first]!r} could be {readings.point[first]:g} or {readings.comma[first]:g}. "
             "Say which mark is the decimal one with decimal='.' or decimal=',' (--decimal)."
         )
 
     def holds_dates(self, name: Any) -> bool:
-        return self._once(("dated", name), lambda: dates.holds_dates(self.column(name)))
+        return self.once(("dated", name), lambda: dates.holds_dates(self.column(name)))
 
     def times(self, name: Any, others: Sequence[Any] = ()) -> Parsed:
         """The column as numbers, with dates and durations counted in days."""
         column = self.column(name)
         if column.dtype.kind == "m":
-            values = (column / dates.DAY).to_numpy(float)
+            values = self.once(("days", name), lambda: (column / dates.DAY).to_numpy(float, na_value=np.nan))
         elif self.holds_dates(name):
-            values = self._once(("days", name), lambda: dates.days(column))
+            values = self.once(("days", name), lambda: dates.days(column, self.date_order))
         else:
             return self.numbers(name, others)
-        missing = np.isnan(values) if column.dtype.kind in "mM" else self._readings(name).missing
-        return Parsed(values[self.rows], missing[self.rows])
-
-    def closing_word(self) -> str | None:
-        """A word in the last row, such as "Total", that suggests a summary of the rows above."""
-        if len(self) < 3 or len(self) != len(self.frame):
-            return None
-        for position, cell in enumerate(self.frame.iloc[-1]):
-            if (
-                isinstance(cell, str)
-                and re.fullmatch(TOTAL, cell)
-                and (self.frame.iloc[:, position] == cell).sum() == 1
-            ):
-                return cell
-        return None
+        typed = column.dtype.kind in "mM"
+        missing = np.isnan(values) if typed else self._readings(name).missing
+        return Parsed(self._own(values), self._own(missing))
 
 
 def open_table(
     data: Any,
     wanted: Sequence[Any],
-    sheet: str | None = None,
+    sheet: str | int | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    date_order: str | None = None,
 ) -> Table:
     """Open any supported input. In a file, the header is the row that holds the ``wanted`` names."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike):
         cells = files.read(Path(data), wanted, sheet, encoding)
-        return Table(cells.frame, True, cells.separator, decimal)
+        return Table(cells.frame, True, cells.separator, decimal, date_order, cells.notes)
     frame = _as_frame(data)
     levels = [name for name in frame.index.names if name is not None and name in wanted and name not in frame.columns]
-    return Table(frame.reset_index(levels) if levels else frame, decimal=decimal)
+    return Table(frame.reset_index(levels) if levels else frame, decimal=decimal, date_order=date_order)
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, Mapping | np.ndarray | list):
-        if isinstance(data, Mapping) and not any(np.ndim(values) for values in data.values()):
-            data = [data]
-        try:
-            return pd.DataFrame(dict(data) if isinstance(data, Mapping) else data)
-        except (ValueError, TypeError) as error:
-            shapes = {name: np.shape(values) for name, values in data.items()} if isinstance(data, Mapping) else ""
-            raise DataError(f"The columns do not form a table ({error}). {shapes}") from None
+    if isinstance(data, Mapping):
+        return _from_columns({name: _as_column(values) for name, values in data.items()})
+    if isinstance(data, np.ndarray | list) and np.ndim(data[:1]) <= 2:
+        return pd.DataFrame(data)
     import narwhals
 
     try:
@@ -212,5 +208,24 @@ def _as_frame(data: Any) -> pd.DataFrame:
         raise DataError(
             f"data must be a pandas, Polars or Arrow frame, a mapping of arrays or a path, not {type(data).__name__}."
         ) from None
-    frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
-    return frame.to_arrow().to_pandas(integer_object_nulls=True)
+    frame = frame.head(limits.ROWS + 1).collect() if isinstance(frame, narwhals.LazyFrame) else frame
+    limits.check_rows(len(frame))
+    return files.from_arrow(frame.to_arrow())
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, Iterator):
+        return list(values)
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return values
+    # Polars, Arrow and xarray columns, which pandas would otherwise take a cell at a time.
+    return np.asarray(values) if hasattr(values, "to_numpy") else values
+
+
+def _from_columns(columns: dict[Any, Any]) -> pd.DataFrame:
+    lengths = {name: len(values) for name, values in columns.items() if pd.api.types.is_list_like(values)}
+    limits.check_rows(max(lengths.values(), default=0))
+    try:
+        return pd.DataFrame(columns if lengths else [columns])
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The columns do not form a table ({error}). Their lengths are {lengths}.") from None

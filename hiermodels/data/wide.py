@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hiermodels import limits
 from hiermodels.data import dates
 from hiermodels.data.labels import as_text
 from hiermodels.data.table import Table
@@ -19,7 +20,7 @@ def to_long(table: Table, kept: Sequence[Any], columns: Sequence[Any] | None, va
     """Stack the time columns, which are ``columns`` or else all those with a number or a date for a header."""
     names = [table.column(name).name for name in kept]
     if columns is None:
-        others = [name for name in table.frame.columns if name not in names]
+        others = [name for name in table.frame.columns if name not in names and not str(name).startswith("Unnamed: ")]
         columns = [name for name in others if dates.is_date(name) or NUMBERED.fullmatch(as_text(name))]
     headers = [as_text(name) for name in columns]
     if len(headers) < 2:
@@ -33,12 +34,31 @@ def to_long(table: Table, kept: Sequence[Any], columns: Sequence[Any] | None, va
         if len(matches) < len(headers) or len({(m[1].strip().lower(), m[4].strip().lower()) for m in matches}) > 1:
             raise DataError(
                 f"The headers {listing(headers)} do not all give a time in the same way. "
-                "List the time columns with wide=[...] (--wide)."
+                "List the time columns with wide=[...] (--times)."
             )
+        if doubtful := [match[0] for match in matches if re.fullmatch(r"[1-9]\d{0,2},\d{3}", match[3])]:
+            raise DataError(f"The comma in the header {doubtful[0]!r} could be a decimal mark or not. Leave it out.")
         times = [float((match[2] or "") + match[3].replace(",", ".")) for match in matches]
-    rows = np.repeat(table.rows, len(times))
-    long = table.frame[names].iloc[rows].copy()
-    cells = np.column_stack([table.column(name).to_numpy(object)[table.rows] for name in columns])
-    long[time] = times * len(table)
-    long[value] = pd.array(cells.ravel(), dtype=object)
-    return Table(long, table.from_file, table.separator, table.decimal)
+    if len(set(times)) < len(times):
+        raise DataError(f"Two of the headers {listing(headers)} give the same time. Rename one, or leave it out.")
+    if value in names or time in names or value == time:
+        raise DataError(f"The quantities cannot be called {value!r} and {time!r}. Name others with value= and time=.")
+    limits.check_rows(len(table) * len(times))
+    rows, which = np.divmod(np.arange(len(table) * len(times)), len(times))
+    long = table.frame[list(dict.fromkeys(names))].iloc[table.rows[rows]]
+    stacked = pd.concat([table.column(name).iloc[table.rows] for name in columns], ignore_index=True)
+    long[time] = pd.Series(times).array.take(which)
+    long[value] = stacked.array.take(which * len(table) + rows)
+    note = f"The times come from the headers {listing(headers)}."
+    return _Long(long, table, headers, [*table.notes, note])
+
+
+class _Long(Table):
+    """Stacked rows, which an error traces back to the user's own row and column."""
+
+    def __init__(self, frame: pd.DataFrame, wide: Table, headers: Sequence[str], notes: Sequence[str]) -> None:
+        super().__init__(frame, wide.from_file, wide.separator, wide.decimal, wide.date_order, notes)
+        self.headers = headers
+
+    def _place(self, position: int) -> str:
+        return f"{super()._place(position)} under {self.headers[position % len(self.headers)]!r}"

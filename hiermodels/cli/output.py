@@ -1,0 +1,86 @@
+"""Results on stdout, notes on stderr, and the check that a command's files can be written."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from hiermodels import export, files
+from hiermodels.cli import say
+from hiermodels.cli.options import Format, Printing
+from hiermodels.errors import DataError
+from hiermodels.posterior.base import Posterior
+from hiermodels.posterior.formatting import as_text
+from hiermodels.text import printable
+
+if TYPE_CHECKING:
+    from hiermodels.batch import Fits
+
+MOST_GROUPS_SHOWN = 100
+
+
+def write(text: str) -> None:
+    """As UTF-8 whatever the locale, so that a label is never lost on its way to a file."""
+    text = text.removesuffix("\n") + "\n"
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+
+
+def table(frame: pd.DataFrame, format: Format) -> None:
+    write({"table": as_text, "csv": export.to_csv, "json": export.to_json}[format](frame))
+
+
+def status(posterior: Posterior) -> int:
+    return int(not posterior.verdict()[0])
+
+
+def check_paths(outputs: list[Path | None], inputs: list[Path]) -> None:
+    taken = [path.expanduser().resolve() for path in inputs]
+    for path in filter(None, outputs):
+        if str(path) == "-":
+            raise DataError("A saved fit or a report cannot go to standard output. Name a file.")
+        target = files.check_writable(path)
+        if any(target == other or (target.exists() and other.exists() and target.samefile(other)) for other in taken):
+            raise DataError(f"Cannot write {path}: this command already uses that file. Choose another name.")
+        taken.append(target)
+
+
+def posterior(result: Posterior, printing: Printing) -> int:
+    if printing.format == "table":
+        write(repr(result.summary(**printing.shown, rows=MOST_GROUPS_SHOWN)))
+        if len(result.labels) > MOST_GROUPS_SHOWN:
+            say(f"For all {len(result.labels):,} groups, use --format csv.")
+        return status(result)
+    groups, cautions = result.groups(**printing.shown), result.cautions()
+    for line in [*result.model.notes, *(f"Warning: {caution}" for caution in cautions)]:
+        say(line)
+    if printing.format == "csv":
+        table(groups, "csv")
+        return status(result)
+    document: dict[str, Any] = {"population": result.population(**printing.shown), "groups": groups}
+    if result.model.pooling != "none":
+        document["new_group"] = result.new_group(**printing.shown)
+    trusted, verdict = result.verdict()
+    details = asdict(result.diagnostics) | {"seed": result.seed} if hasattr(result, "diagnostics") else {}
+    document["diagnostics"] = {"ok": trusted, "advice": verdict, "method": result.method, **details}
+    write(export.to_json(document | {"notes": result.model.notes, "warnings": cautions}))
+    return status(result)
+
+
+def many(fits: "Fits", keys: int, format: Format) -> int:
+    for _, row in fits.diagnostics.iterrows():
+        for message in filter(None, (row["error"], row["note"])):
+            say(f"{' / '.join(map(str, row.iloc[:keys]))}: {message}")
+    if format == "json":
+        names = ("population", "groups", "new_group", "diagnostics", "seed")
+        write(export.to_json({name: getattr(fits, name) for name in names}))
+    elif format == "csv":
+        table(fits.groups, format)
+    elif len(fits.population):
+        table(fits.population.set_index(list(fits.population.columns[: keys + 1])), format)
+        say("For the groups, use --format csv.")
+    say(repr(fits).split("\n")[0])
+    return int(not fits.ok)
