@@ -15,7 +15,7 @@ from hiermodels.maths import mixture
 from hiermodels.maths.compound import BetaBinomial, NegativeBinomial
 from hiermodels.maths.distributions import Beta, Distribution, Gamma, Normal
 from hiermodels.posterior import ladder, tables
-from hiermodels.posterior.summary import number
+from hiermodels.posterior.formatting import number
 from hiermodels.text import printable
 
 if TYPE_CHECKING:
