@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from hiermodels.errors import ImproperPosteriorError, check_whole
+from hiermodels.errors import DataError, ImproperPosteriorError, check_whole
 from hiermodels.plots import canvas
 from hiermodels.plots.canvas import BLUE, GREEN, GREY, MOST_ROWS, ORANGE, PINK
 from hiermodels.posterior import comparison
@@ -162,7 +162,7 @@ def pooling(
     for step, (label, (solve, colour, marker)) in enumerate(methods.items()):
         try:
             table = solve().groups(name, prob, scale=scale).iloc[chosen]
-        except ImproperPosteriorError:
+        except (DataError, ImproperPosteriorError):
             notes.append(f"{label} is undefined for these data")
             continue
         canvas.intervals(ax, rows + 0.19 * (step - 1.5), table, colour, label, marker)
