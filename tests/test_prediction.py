@@ -124,6 +124,13 @@ def test_two_label_columns_may_come_apart_joined_or_as_the_index():
         assert list(separate.predict(rows)["mean"]) == pytest.approx([1.5, 5.5, 9.5])
 
 
+def test_labels_that_came_from_an_index_are_found_in_an_index():
+    data = hm.datasets.eight_schools().set_index("school")
+    exact = hm.normal_normal(data, estimate="effect", se="se").exact()
+    assert list(exact.predict(data.iloc[::-1])["mean"]) == pytest.approx(list(exact.groups()["mean"][::-1]), abs=1e-3)
+    assert not exact.predict({"se": [10, 10]})["seen"].any()
+
+
 def test_a_new_group_takes_its_covariates():
     data = hm.datasets.eight_schools().assign(x=np.arange(8.0))
     exact = hm.normal_normal(data, estimate="effect", se="se", group="school", covariates=["x"]).exact()

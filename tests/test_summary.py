@@ -43,6 +43,11 @@ def test_no_events_bring_a_caution():
     assert exact.cautions() == ["The prior drives the answer, because there are no events."]
 
 
+def test_sensitivity_says_which_other_prior_it_had_to_change():
+    model = hm.gamma_poisson({"y": [0, 0, 0], "t": [1, 2, 3]}, events="y", exposure="t", priors="textbook")
+    assert "tau ~ HalfNormal(1); mu ~ Gamma(0.5, " in said(model.exact())
+
+
 def test_a_centre_far_from_every_group_brings_a_warning():
     model = hm.beta_binomial({"y": [0, 1, 0, 2, 1], "n": [1000] * 5}, successes="y", trials="n")
     with pytest.warns(hm.PriorWarning, match="outside every group's own interval"):

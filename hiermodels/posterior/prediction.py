@@ -44,10 +44,14 @@ class Request(NamedTuple):
 
 def open_new_data(hierarchy: Hierarchy, new_data: Any, **reading: Any) -> Table:
     names = [hierarchy.data.names[role] for role in hierarchy.future_roles]
-    labelled = [*hierarchy.data.group, hierarchy.data.group_name]
     table = open_table(new_data, names or hierarchy.data.group, **reading)
-    # A frame may hold its labels in its index, as the tables do.
-    return table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, labelled)
+    if table.from_file or isinstance(new_data, Table):
+        return table
+    # A frame may hold its labels in its index, as the tables do, and as the data of a fit with no group= may have.
+    frame, label = table.frame, hierarchy.data.group_name
+    if not (hierarchy.data.group or table.has(label)) and (frame.index.name or frame.index.dtype.kind not in "iu"):
+        frame = frame.assign(**{label: frame.index.to_flat_index()})
+    return open_table(frame, [*hierarchy.data.group, label])
 
 
 def _request(self: "Posterior", new_data: Any, effect: bool) -> Request:

@@ -69,9 +69,16 @@ def _alternatives(self: "Posterior") -> dict[str, "Posterior"]:
         {name: priors.HalfStudentT(5, rounded(size)) for name, size in sizes.items()},
     ]
     for choice in choices:
-        posterior = _under(self, self.hierarchy.replacing(choice))
+        # A prior on tau takes the place of any on alpha and beta, which leaves mu to its default, or to a cure.
+        cured = self.model.replace(priors=self.hierarchy.replacing(choice)).hierarchy.cured_priors()
+        posterior = _under(self, cured)
         posterior.source.tolerance = max(posterior.source.tolerance, TOLERANCE)
-        posteriors[f"tau ~ {', '.join(map(str, choice.values()))}"] = posterior
+        also = [
+            f"; {name} ~ {prior}"
+            for name, prior in posterior.model.priors.items()
+            if name not in choice and prior != self.model.priors.get(name)
+        ]
+        posteriors[f"tau ~ {', '.join(map(str, choice.values()))}{''.join(also)}"] = posterior
     return posteriors
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from hiermodels.errors import check_whole
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior import sensitivity
-from hiermodels.posterior.formatting import WIDTH, as_text, formatted, number  # noqa: F401
+from hiermodels.posterior.formatting import WIDTH, as_text, formatted
 from hiermodels.posterior.scale import Scale
 from hiermodels.text import printable
 
