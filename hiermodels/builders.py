@@ -77,6 +77,8 @@ def _open(
         named, group = {role: role for role in named}, None if group is None else "group"
     elif isinstance(options.get("covariates"), Mapping) or any(np.ndim(column) for column in named.values()):
         raise DataError("With a table, give the names of its columns. To give arrays, leave the table out.")
+    elif isinstance(group, pd.Series | np.ndarray):
+        raise DataError("With a table, group is the name of a column or a list of names. Add the labels to the table.")
     wanted = [*as_list(group), *named.values(), *_covariates(options)]
     if len(set(map(header.key, named.values()))) < len(named):
         raise DataError(f"Each role needs its own column, but found {named}.")

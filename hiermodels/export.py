@@ -36,7 +36,7 @@ def _plain(value: Any) -> Any:
 
 def _column(column: pd.Series) -> list[Any]:
     if column.dtype.kind == "f":
-        return np.where(np.isfinite(column), column.to_numpy(object), None).tolist()  # type: ignore[call-overload]
+        return column.astype(object).where(np.isfinite(column), None).tolist()
     return (column.astype(str) if column.dtype.kind == "M" else column).tolist()
 
 

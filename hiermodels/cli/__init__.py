@@ -19,6 +19,7 @@ from hiermodels.cli.options import (
     File,
     Format,
     Method,
+    Missing,
     Output,
     Printing,
     Reading,
@@ -298,6 +299,7 @@ def effect_sizes(
     log: bool = False,
     columns: StudyColumns | None = None,
     reading: Reading | None = None,
+    missing: Missing = "raise",
 ) -> int:
     """Print a study table as CSV with the columns estimate and se, for normal-normal.
 
@@ -309,7 +311,7 @@ def effect_sizes(
         log: For confidence intervals of ratios, take logarithms first.
     """
     options = {"add": add, "level": level, "log": log or None}
-    return _commands().effect_sizes(measure, file, options, columns or StudyColumns(), reading or Reading())
+    return _commands().effect_sizes(measure, file, options, columns or StudyColumns(), reading or Reading(), missing)
 
 
 def say(text: object) -> None:

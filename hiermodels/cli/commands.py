@@ -11,14 +11,12 @@ from typing import Any
 import hiermodels as hm
 from hiermodels.cli import output, say
 from hiermodels.cli.options import Common, Method, Modelling, Output, Reading, StudyColumns
-from hiermodels.data.table import open_table
 from hiermodels.families import FAMILIES
 from hiermodels.posterior import ladder
 from hiermodels.posterior import scale as scales
 from hiermodels.posterior.base import Posterior
 
 CLUSTER_WAIT_SECONDS = 15
-MEANS = ("mean-difference", "hedges-g")
 
 
 def _priors(family: str, modelling: Modelling) -> Any:
@@ -84,7 +82,8 @@ def analyse(family: str, file: Path, common: Common | None, **columns: Any) -> i
     common = common or Common()
     modelling, method, shown, by = common.modelling, common.method, common.output, _names(common.modelling.by)
     _check_options(method, shown, [file], by)
-    options = columns | asdict(common.reading) | {"missing": common.missing, "priors": _priors(family, modelling)}
+    options: dict[str, Any] = {"missing": common.missing, "priors": _priors(family, modelling)}
+    options |= columns | asdict(common.reading)
     options |= {"covariates": _names(modelling.covariates), "categorical": _names(modelling.categorical)}
     if not by:
         return _run(getattr(hm, family)(file, pooling=modelling.pooling, **options), method, shown)
@@ -99,17 +98,16 @@ def example(name: str, method: Method, shown: Output) -> int:
     return _run(getattr(hm.examples, name.replace("-", "_"))(), method, shown)
 
 
-def effect_sizes(measure: str, file: Path, options: Mapping[str, Any], columns: StudyColumns, reading: Reading) -> int:
+def effect_sizes(
+    measure: str, file: Path, options: Mapping[str, Any], columns: StudyColumns, reading: Reading, missing: str
+) -> int:
     function = getattr(hm.effect_sizes, measure.replace("-", "_"))
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - inspect.signature(function).parameters.keys():
         raise ValueError(f"--{name} does not apply to {measure}.")
     named = {role: name for role, name in asdict(columns).items() if name is not None}
-    # Every measure has one of these columns, which is enough to tell the header from a title.
-    landmark = "lower" if "interval" in measure else "treated_mean" if measure in MEANS else "treated_events"
-    table = open_table(file, [named.get(landmark, landmark), *named.values()], **asdict(reading))
     try:
-        output.table(function(table, **given, **named), "csv")
+        output.table(function(file, **given, **named, **asdict(reading), missing=missing), "csv")
     except TypeError as error:
         raise ValueError(f"An option does not apply to {measure}. {error}") from None
     return 0

@@ -10,6 +10,10 @@ MODEL, METHOD, READING, OUTPUT = (Group.create_ordered(name) for name in ("Model
 
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 Columns = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+Missing = Annotated[
+    Literal["raise", "drop"],
+    Parameter(group=READING, help="Stop at missing values, or drop their rows and say how many."),
+]
 Format = Literal["table", "csv", "json"]
 
 
@@ -106,8 +110,7 @@ class Common:
     modelling: Modelling = field(default_factory=Modelling)
     method: Method = field(default_factory=Method)
     reading: Reading = field(default_factory=Reading)
-    missing: Annotated[Literal["raise", "drop"], Parameter(group=READING)] = "raise"
-    "Stop at missing values, or drop their rows and say how many."
+    missing: Missing = "raise"
     output: Output = field(default_factory=Output)
 
 

@@ -71,9 +71,8 @@ def posterior(result: Posterior, printing: Printing) -> int:
 
 
 def many(fits: "Fits", keys: int, format: Format) -> int:
-    for _, row in fits.diagnostics.iterrows():
-        for message in filter(None, (row["error"], row["note"])):
-            say(f"{' / '.join(map(str, row.iloc[:keys]))}: {message}")
+    for line in fits.messages():
+        say(line)
     if format == "json":
         names = ("population", "groups", "new_group", "diagnostics", "seed")
         write(export.to_json({name: getattr(fits, name) for name in names}))

@@ -10,12 +10,13 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.data import dates, totals
-from hiermodels.data.labels import doubts
+from hiermodels.data.labels import factorize
 from hiermodels.data.table import Parsed, Table
 from hiermodels.errors import MOST_SHOWN, DataError, check_choice
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind:
     """What a column must hold."""
 
     expected: str
@@ -135,10 +136,13 @@ def collect(
     numeric = [name for name, kind in roles.values() if not kind.time]
     for name in (*group, *(name for name, _ in roles.values()), *covariates):
         table.column(name)
+    given_rows = len(table)
     table, notes = totals.without_totals(table, group, roles) if summary_rows else (table, [])
     coded = [name for name in covariates if name in categorical or not (name in numerical or table.is_numeric(name))]
     levels = {name: table.labels([name]) for name in coded}
-    wanted = {**roles, **{(name,): (name, NUMBER) for name in covariates if name not in levels}}
+    # A covariate's key is a tuple, since it may be called like a role.
+    wanted: dict[Any, tuple[Any, Kind]] = dict(roles)
+    wanted |= {(name,): (name, NUMBER) for name in covariates if name not in levels}
     parsed = {role: _parse(table, name, kind, numeric) for role, (name, kind) in wanted.items()}
     codes, labels = table.labels(group) if group else _label_by_row(table)
 
@@ -175,22 +179,17 @@ def collect(
         raise DataError("The data have no rows to fit." + "".join(f" {note}" for note in notes))
 
     kept_codes, used = pd.factorize(codes[keep])
-    if group and summary_rows:
-        notes += table.once(("doubts", *group), lambda: doubts(labels, table.from_file))
-    first = np.flatnonzero(keep)[np.diff(np.maximum.accumulate(kept_codes), prepend=-1) > 0] if covariates else used
-    by_group = {}
-    for name in covariates:
-        x = levels[name][0] if name in levels else parsed[name,].values
-        varies = np.flatnonzero(keep)[x[keep] != x[first][kept_codes]]
-        if len(varies):
-            raise DataError(
-                f"Covariate {name!r} varies within a group, first at {describe(varies[0])}. A covariate describes a "
-                "whole group. For a patient-level risk score, give each patient's predicted risk to "
-                "gamma_poisson(expected=)."
-            )
-        by_group[str(name)] = levels[name][1].astype(str).to_numpy(object)[x[first]] if name in levels else x[first]
+    for names in filter(None, [group, *([name] for name in levels)] if summary_rows else []):
+        notes += table.doubts(names)
+    kept_labels = labels[used]
+    if table.from_file and len(kept_codes) < given_rows:
+        # "Total" or a footnote may have been all that made a column of integers text.
+        merged, kept_labels = factorize(pd.Series(kept_labels), from_file=True)
+        kept_codes = merged[kept_codes]
+    cells = {name: levels[name] if name in levels else (parsed[name,].values, None) for name in covariates}
+    by_group = _by_group(cells, np.flatnonzero(keep), kept_codes, describe) if covariates else {}
     return Dataset(
-        labels=labels[used],
+        labels=kept_labels,
         codes=kept_codes,
         values={role: x[keep] for role, x in values.items()},
         names={role: str(name) for role, (name, _) in roles.items()},
@@ -199,6 +198,28 @@ def collect(
         dated=tuple(role for role, (name, kind) in roles.items() if kind.time and table.holds_dates(name)),
         notes=(*table.notes, *notes),
     )
+
+
+def _by_group(
+    covariates: Mapping[Any, tuple[np.ndarray, pd.Index | None]],
+    rows: np.ndarray,
+    codes: np.ndarray,
+    describe: Callable[[int], str],
+) -> dict[str, np.ndarray]:
+    """Each group's one value of each covariate, given as numbers or as codes into levels."""
+    # Codes are in order of first appearance, so a group starts where they reach a new high.
+    first = rows[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0]
+    by_group = {}
+    for name, (x, levels) in covariates.items():
+        varies = rows[x[rows] != x[first][codes]]
+        if len(varies):
+            raise DataError(
+                f"Covariate {name!r} varies within a group, first at {describe(varies[0])}. A covariate describes a "
+                "whole group. For a patient-level risk score, give each patient's predicted risk to "
+                "gamma_poisson(expected=)."
+            )
+        by_group[str(name)] = x[first] if levels is None else levels.astype(str).to_numpy(object)[x[first]]
+    return by_group
 
 
 def _parse(table: Table, name: Any, kind: Kind, numeric: Sequence[Any]) -> Parsed:

@@ -16,6 +16,8 @@ LOOKS_LIKE_DATE = (
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T].*)?"
     r"|\d{4}-\d\d"
 )
+# As numbers, 20240131 and 20240201 would be 70 apart.
+COMPACT = r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(?:\.0)?"
 NAMED_MONTH = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 ORDERS = {"day-first": "%d/%m/", "month-first": "%m/%d/"}
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
@@ -28,9 +30,11 @@ def is_date(value: Any) -> bool:
 
 
 def holds_dates(column: pd.Series) -> bool:
-    if column.dtype.kind in "Mbiufm":
+    if column.dtype.kind in "Mbm":
         return column.dtype.kind == "M"
-    return any(is_date(cell) for cell in column.dropna().head(100))
+    first = column.head(1000).dropna().head(100)
+    first = first[first != ""] if column.dtype.kind == "O" else first
+    return any(map(is_date, first)) or (len(first) > 0 and all(re.fullmatch(COMPACT, str(cell)) for cell in first))
 
 
 def days(column: pd.Series, order: str | None = None) -> np.ndarray:
@@ -40,6 +44,7 @@ def days(column: pd.Series, order: str | None = None) -> np.ndarray:
     if column.dtype.kind == "M":
         return _since_epoch(column)
     codes, text = pd.factorize(column.astype(str).fillna("").str.strip())
+    text = text.str.replace(f"^{COMPACT}$", r"\1-\2-\3", regex=True)
     text = text.where(text.str.fullmatch(LOOKS_LIKE_DATE), "")
 
     def read(cells: pd.Index, layouts: Iterable[str], known: np.ndarray) -> np.ndarray:

@@ -26,11 +26,12 @@ def read(stream: BinaryIO, name: str, wanted: Sequence[Any], encoding: str | Non
     content = _as_utf8(stream, name, encoding)
     lines = content.count(b"\n")
     limits.check_rows(lines, slack=header.WITHIN)
-    head = list(itertools.islice(io.BytesIO(content), header.WITHIN))
-    found = {mark: header.find((_split(line.decode(), mark) for line in head), wanted) for mark in SEPARATORS}
+    head = [line.decode() for line in itertools.islice(io.BytesIO(content), header.WITHIN)]
+    found = {mark: header.find((_split(head[i:], mark) for i in range(len(head))), wanted) for mark in SEPARATORS}
     separator = max(found, key=lambda candidate: found[candidate].score)
     start = found[separator].position
-    width, offset = len(_split(head[start].decode(), separator)), sum(map(len, head[:start]))
+    names, offset = _split(head[start:], separator), len("".join(head[:start]).encode())
+    width, start = len(names), start + "".join(names).count("\n")
     if not width:
         raise DataError(f"{name} has no header in its first {header.WITHIN} lines.")
     limits.check_cells(lines * width, name, limits.CELLS)
@@ -60,8 +61,12 @@ def _as_utf8(stream: BinaryIO, name: str, encoding: str | None) -> bytes:
     return (text if text.endswith("\n") else text + "\n").encode()
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+def _split(lines: list[str], separator: str) -> list[str]:
+    """The first row, which goes on into later lines if a quoted cell does."""
+    try:
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return lines[:1]
 
 
 def _parse(content: pa.Buffer, separator: str, width: int, name: str, start: int) -> pa.Table:
@@ -86,7 +91,7 @@ def _parse(content: pa.Buffer, separator: str, width: int, name: str, start: int
         raise DataError(f"{name} has a line of over 4 MB, or it {OPEN_QUOTE}") from None
     if not ragged:
         return cells
-    rows = [_split(text, separator) for text in ragged.values()]
+    rows = [_split([text], separator) for text in ragged.values()]
     for position, row in zip(ragged, rows, strict=True):
         if "".join(row[width:]).strip():
             raise DataError(

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -23,8 +23,12 @@ class Cells(NamedTuple):
     separator: str | None = None
 
 
-def read(path: Path, wanted: Sequence[Any], sheet: str | int | None, encoding: str | None) -> Cells:
-    """Read the table that has the ``wanted`` columns. The path ``-`` is standard input."""
+def read(path: Path | io.IOBase, wanted: Sequence[Any], sheet: str | int | None, encoding: str | None) -> Cells:
+    """Read the table that has the ``wanted`` columns. The path ``-`` is standard input, and an open file is text."""
+    if isinstance(path, io.TextIOBase):
+        return _text(io.BytesIO(path.read(limits.FILE_BYTES + 1).encode()), "The input", wanted, None)
+    if isinstance(path, io.IOBase):
+        return _text(path, "The input", wanted, encoding)
     suffix = path.suffix.lower()
     if sheet is not None and suffix not in WORKBOOKS:
         raise DataError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
@@ -50,7 +54,7 @@ def from_arrow(table: Any) -> pd.DataFrame:
     return table.to_pandas(integer_object_nulls=True, date_as_object=False)
 
 
-def _text(stream: BinaryIO, name: str, wanted: Sequence[Any], encoding: str | None) -> Cells:
+def _text(stream: Any, name: str, wanted: Sequence[Any], encoding: str | None) -> Cells:
     from hiermodels.data import delimited
 
     # A pipe has no size until it is read.

@@ -69,9 +69,9 @@ def doubts(labels: pd.Index, from_file: bool) -> list[str]:
     codes, distinct = pd.factorize(loose)
     if len(distinct) < len(labels):
         alike = labels[codes == np.bincount(codes).argmax()].tolist()
-        notes.append(f"The labels {listing(alike)} differ only in case or spaces, and are separate groups.")
+        notes.append(f"The labels {listing(alike)} differ only in case or spaces, and are kept apart.")
     if from_file and (gaps := labels[labels.isin(["NA", "N/A", "#N/A", "NaN", "nan", "NULL"])].tolist()):
-        notes.append(f"The label {listing(gaps)} is read as a group's name. Leave a cell empty to mark it as missing.")
+        notes.append(f"The label {listing(gaps)} is read as a name. Leave a cell empty to mark it as missing.")
     return notes
 
 

@@ -1,6 +1,7 @@
 """One view of every kind of input, which reads each column once as numbers, labels or times."""
 
 import copy
+import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -101,6 +102,9 @@ class Table:
             return self.once(("labels", *names), lambda: labels.factorize(self.column(*names), self.from_file))
         return self.once(("labels", *names), lambda: labels.combine([self._labels(name) for name in names]))
 
+    def doubts(self, names: Sequence[Any]) -> list[str]:
+        return self.once(("doubts", *names), lambda: labels.doubts(self._labels(*names)[1], self.from_file))
+
     def _own(self, values: np.ndarray) -> np.ndarray:
         """This part's share of a whole column. It may be the cached array itself, so it must not be changed."""
         return values if self._whole else values[self.rows]
@@ -185,8 +189,8 @@ def open_table(
     """Open any supported input. In a file, the header is the row that holds the ``wanted`` names."""
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
-        cells = files.read(Path(data), wanted, sheet, encoding)
+    if isinstance(data, str | os.PathLike | io.IOBase):
+        cells = files.read(data if isinstance(data, io.IOBase) else Path(data), wanted, sheet, encoding)
         return Table(cells.frame, True, cells.separator, decimal, date_order, cells.notes)
     frame = _as_frame(data)
     levels = [name for name in frame.index.names if name is not None and name in wanted and name not in frame.columns]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 WORDS = r"(?:grand |sub[- ]?)?totals?|sum|overall|average|mean|median|pooled|totaal|totale|summe|gesamt|insgesamt"
 # The first is a summary and nothing else. The second may be one, or a name such as "All Saints".
-SUMMARY = re.compile(rf"(?i)\W*({WORDS})\W*(\(.*\))?")
+SUMMARY = re.compile(rf"(?i)\W*({WORDS})( estimate| effect| result| value)?\W*(\(.*\))?")
 SUGGESTS = re.compile(rf"(?i)\W*(all|{WORDS})\b.*|.*\b(sub)?totals?\W*")
 TOTAL = re.compile(r"(?i).*\b(sub)?totals?\b.*")
 
@@ -36,6 +36,8 @@ def without_totals(
     with np.errstate(all="ignore"):
         sums = _sums_of_the_rest(columns) if suspects or counted else []
         for row in sums:
+            if row not in suspects and row == len(table) - 1 and _is_unlabelled(table, row):
+                suspects[row] = ""
             if row in suspects:
                 return _without(table, [row]), [f"Left out {_name(table, row, suspects)}: it is the sum of the others."]
         for pattern in (SUGGESTS, TOTAL):
@@ -46,7 +48,7 @@ def without_totals(
 
     filled = np.any([~np.isnan(x) for x in columns], axis=0)
     last = len(table) - 1 - int(filled[::-1].argmax())
-    if table.from_file and SUMMARY.fullmatch(suspects.get(last, "")):
+    if table.from_file and last in suspects and _reads_as_summary(suspects[last], columns, last):
         raise DataError(
             f"The last row, {_name(table, last, suspects)}, looks like a summary, but it is not the sum of the others. "
             "Delete it. If it is a real group, move it up."
@@ -92,7 +94,7 @@ def _sums_of_the_rest(columns: Sequence[np.ndarray]) -> list[int]:
     equal, evidence = np.ones(len(columns[0]), bool), np.zeros(len(columns[0]), bool)
     for x in columns:
         gap = np.isnan(x)
-        equal &= gap | (np.abs(np.nansum(x) - 2 * x) <= 1e-3 * np.abs(x))
+        equal &= gap | (np.abs(np.nansum(x) - 2 * x) <= 1e-4 * np.abs(x))
         evidence |= ~gap & (x != 0)
     return np.flatnonzero(equal & evidence).tolist()
 
@@ -104,8 +106,19 @@ def _add_up(columns: Sequence[np.ndarray], rows: list[int]) -> bool:
     return bool(own.any()) and any(np.allclose(own, times * rest, rtol=1e-4, atol=0) for times in (1, 2))
 
 
+def _is_unlabelled(table: Table, row: int) -> bool:
+    """Whether this is the only row of a file with an empty first cell."""
+    return table.from_file and np.flatnonzero(table.frame.iloc[table.rows, 0] == "").tolist() == [row]
+
+
+def _reads_as_summary(word: str, columns: Sequence[np.ndarray], row: int) -> bool:
+    """A name such as "Total hip replacement" counts only in a row that is near the sum of the others."""
+    near = all(abs(np.nansum(x) - 2 * x[row]) <= 0.1 * abs(x[row]) for x in columns)
+    return near or bool(SUMMARY.fullmatch(word))
+
+
 def _name(table: Table, row: int, suspects: Mapping[int, str]) -> str:
-    return f"{table.place(row)} ({suspects[row]!r})"
+    return f"{table.place(row)} ({suspects[row] or 'no label'!r})"
 
 
 def _without(table: Table, rows: list[int]) -> Table:

@@ -21,7 +21,9 @@ def read(path: Path, wanted: Sequence[Any], sheet: str | int | None) -> pd.DataF
     try:
         _check_size(path)
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in _candidates(book, path, sheet)}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False) for name in _candidates(book, path, sheet)
+            }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise DataError(f"{path} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from None
     found = {

@@ -95,7 +95,7 @@ def _describe_run(fit: Fit) -> dict[str, Any]:
 def _describe_direct(posterior: Exact | EmpiricalBayes) -> dict[str, Any]:
     if isinstance(posterior, EmpiricalBayes):
         return {"method": "empirical-bayes", "settings": {}}
-    return {"method": "exact", "settings": json.loads(json.dumps(posterior.box, default=lambda x: x.tolist()))}
+    return {"method": "exact", "settings": posterior.box}
 
 
 def _coordinates(model: Model) -> list[str]:
@@ -116,7 +116,8 @@ def _own_arrays(posterior: Posterior) -> dict[str, Any]:
 
 def _without_large_draws(idata: xr.DataTree, effects: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The nodes to write, and the first few values of each lazy variable that is left out."""
-    nodes, regenerated = {}, {}
+    nodes: dict[str, xr.Dataset] = {}
+    regenerated: dict[str, list[float]] = {}
     for node in idata.subtree:
         dataset = node.to_dataset(inherit=False)
         own = {"posterior": effects, "log_likelihood": dataset, "posterior_predictive": dataset}

@@ -1,0 +1,247 @@
+"""The command line: what reaches stdout and stderr, and the exit status."""
+
+import csv
+import io
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hiermodels as hm
+from hiermodels import cli
+
+PUMPS = "gamma-poisson pumps.csv --events failures --exposure time --group pump"
+SCHOOLS = "normal-normal eight_schools.csv --estimate effect --se se --group school"
+COMMANDS = {
+    "rat_tumors": "beta-binomial rat_tumors.csv --successes tumors --trials rats --group experiment",
+    "pumps": PUMPS,
+    "eight_schools": SCHOOLS,
+    "rat_growth": "linear-growth rat_growth.csv --value weight --time day --group rat",
+}
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def table(self):
+        assert self.status == 0, self.err
+        return pd.read_csv(io.StringIO(self.out))
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds the classic data sets."""
+    monkeypatch.chdir(tmp_path)
+    for name in COMMANDS:
+        getattr(hm.datasets, name)().to_csv(f"{name}.csv", index=False)
+
+    def run(command, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        return Result(cli.main(shlex.split(command)), *capsys.readouterr())
+
+    return run
+
+
+def assert_close(table, expected, columns=("median", "lower", "upper")):
+    np.testing.assert_allclose(table[list(columns)], expected[list(columns)], rtol=1e-9)
+
+
+def test_each_builder_prints_the_library_s_groups_as_csv(run, fits, example):
+    table = run(f"{COMMANDS[example]} --priors textbook --seed 1 --format csv").table
+    assert_close(table, fits[example].groups())
+
+
+def test_an_example_prints_a_summary(run, exacts):
+    result = run("example pumps --method exact")
+    assert result == (0, repr(exacts["pumps"].summary(rows=None)) + "\n", "")
+
+
+def test_json_is_strict_and_a_missing_moment_is_null(run, fits):
+    document = run("example rat-tumors --seed 1 --format json").json
+    population = {row["parameter"]: row for row in document["population"]}
+    assert population["alpha"]["mean"] is None
+    assert population["mu"]["median"] == fits["rat_tumors"].population().loc["mu", "median"]
+    assert [row["experiment"] for row in document["groups"]] == list(range(1, 72))
+    assert document["diagnostics"]["ok"] is True
+    assert document["diagnostics"]["divergences"] == 0
+
+
+def test_priors_interval_and_scale_reach_the_model(run):
+    options = '--priors textbook --prior "alpha=Gamma(2, beta=1)" --interval 0.8 --scale 1000'
+    table = run(f"{PUMPS} {options} --method exact --format csv").table
+    priors = {"alpha": hm.priors.Gamma(2, 1), "beta": hm.priors.Gamma(0.1, 1)}
+    assert_close(table, hm.examples.pumps().replace(priors=priors).exact().groups(prob=0.8, scale=1000))
+
+
+@pytest.mark.parametrize("pooling", ["complete", "none"])
+def test_pooling_reaches_the_model(run, pooling):
+    groups = pd.DataFrame(run(f"{SCHOOLS} --pooling {pooling} --seed 1 --format json").json["groups"])
+    assert_close(groups, hm.examples.eight_schools().replace(pooling=pooling).fit(seed=1).groups())
+
+
+def test_the_cure_for_an_improper_posterior_can_be_pasted(run):
+    command, data = "normal-normal - --estimate y --se se --method exact", "y,se\n0.2,0.3\n0.9,0.3\n"
+    refusal = run(command, data)
+    assert (refusal.status, refusal.out) == (2, "")
+    assert len(run(f"{command} --format csv {refusal.err.splitlines()[-1]}", data).table) == 2
+
+
+def test_notes_go_to_stderr_and_labels_never_become_formulas(run):
+    labels = ["=1+1", "+A1", "-x", "@SUM(A1)", "-3", "007", "NA", "Zürich", "a,b"]
+    data = "=g,y\n" + "".join(f'"{label}",{i}\n' for i, label in enumerate(labels)) + "gap,\n"
+    result = run("gamma-poisson - --events y --group =g --missing drop --method exact --format csv", data)
+    first = [row[0] for row in csv.reader(io.StringIO(result.out))]
+    assert first == ["'=g", *(f"'{label}" for label in labels[:4]), *labels[4:]]
+    assert "Dropped 1 of 10 rows" in result.err
+
+
+def test_a_label_cannot_command_the_terminal(run):
+    for data in ("g,y\n\x1b[2Ja,1\nb,5\n", "g,y\n\x1b[2Ja,oops\nb,5\n"):
+        result = run("gamma-poisson - --events y --group g --method exact --pooling none", data)
+        assert "\\x1b[2Ja" in result.out + result.err
+        assert "\x1b" not in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("gamma-poisson pumps.csv --events failure", "Did you mean 'failures'"),
+        ("gamma-poisson pumps.csv --events time", "rates"),
+        ("gamma-poisson absent.csv --events y", "Cannot read absent.csv"),
+        ("gamma-poisson pumps.csv", "--events"),
+        ("example rats", "rat-tumors"),
+        ("frobnicate", "frobnicate"),
+        (f"{PUMPS} --bogus", "--bogus"),
+        (f"{PUMPS} --interval 95", "between 0 and 1"),
+        (f"{PUMPS} --scale big", "--scale"),
+        (f"{PUMPS} --draws 0", "draws"),
+        (f"{PUMPS} --draws 1000000000", "limit"),
+        (f"{PUMPS} --seed -1", "seed"),
+        (f"{PUMPS} --prior 'HalfNormal(1)'", "a name and a prior"),
+        (f"{PUMPS} --prior 'tau=HalfNormal(-1)'", "HalfNormal"),
+        (f"{PUMPS} --prior 'tau=HalfNorml(1)'", "Did you mean 'HalfNormal'"),
+        (f"{PUMPS} --encoding klingon", "klingon"),
+        (f"{PUMPS} --save absent/fit.nc", "does not exist"),
+        (f"{PUMPS} --report .", "folder"),
+        (f"{PUMPS} --report ./pumps.csv", "already uses"),
+        (f"{PUMPS} --save out --report out", "already uses"),
+        (f"{PUMPS} --workers 2", "--by"),
+        (f"{PUMPS} --by pump --save fit.nc", "one fit"),
+        ("summary pumps.csv", "not a saved fit"),
+        ("effect-sizes hedges-g pumps.csv --add 1", "--add does not apply"),
+        ("effect-sizes hedges-g pumps.csv --lower time", "does not apply"),
+    ],
+)
+def test_bad_input_exits_2_before_any_sampling(run, monkeypatch, command, message):
+    monkeypatch.setattr("hiermodels.inference.nuts.Sampler.__init__", lambda *_: pytest.fail("It began to sample."))
+    result = run(command)
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+@pytest.mark.filterwarnings("default::hiermodels.errors.ConvergenceWarning")
+def test_a_fit_that_fails_its_diagnostics_exits_1_and_still_prints(run):
+    result = run(f"{PUMPS} --priors textbook --draws 20 --tune 100 --seed 1 --format json --save fit.nc")
+    assert (result.status, result.json["diagnostics"]["ok"]) == (1, False)
+    assert "Warning" in result.err
+    assert run("summary fit.nc").status == 1
+
+
+def test_a_saved_fit_is_summarised_and_reported(run):
+    first = run(f"{PUMPS} --method exact --save fit.nc --report first.html --format json")
+    assert run("summary fit.nc --format json").json == first.json
+    assert run("report fit.nc second.html")[:2] == (0, "")
+    assert all("failures" in Path(name).read_text(encoding="utf-8") for name in ("first.html", "second.html"))
+    assert run("report fit.nc fit.nc").status == 2
+
+
+def test_a_saved_fit_answers_questions(run, fits):
+    fit = fits["pumps"]
+    fit.save("fit.nc")
+    new, text = {"pump": [3, 99], "time": [10.5, 20]}, "pump;time\n3;10,5\n99;20\n"
+    assert_close(run("predict fit.nc - --format csv", text).table, fit.predict(new))
+    assert_close(run("predict fit.nc - --effect --format csv", text).table, fit.predict(new, effect=True))
+    assert run("predict fit.nc - --total --format json", text).json[0]["upper"] == fit.predict_total(new)["upper"]
+    assert_close(run("contrast fit.nc 10 1 --format csv").table, fit.contrast(10, 1))
+    ranks = run("ranks fit.nc --above 1 --format csv").table
+    assert_close(ranks, fit.ranks().assign(p_above=fit.exceedance(1)["probability"]), ["median", "p_above"])
+    prior = run("as-prior fit.nc --components 1 --robust 0.2 --update 4 14 --format json").out
+    assert hm.MixturePrior.from_json(prior) == fit.as_prior(1, robust=0.2).update(4, 14)
+
+
+@pytest.mark.parametrize("flags", ["--covariates x --categorical arm", "--covariates x,arm --categorical arm"])
+def test_covariates_reach_the_fit_and_can_be_contrasted(run, flags):
+    data = hm.datasets.eight_schools().assign(x=np.arange(8), arm=[1, 2] * 4)
+    data.to_csv("eight_schools.csv", index=False)
+    model = hm.normal_normal(data, estimate="effect", se="se", group="school", covariates="x", categorical="arm")
+    assert_close(run(f"{SCHOOLS} {flags} --method exact --save fit.nc --format csv").table, model.exact().groups())
+    contrast = run("contrast fit.nc 2 1 --covariate arm --format csv").table
+    assert_close(contrast, model.exact().contrast(2, 1, covariate="arm"))
+
+
+@pytest.mark.parametrize("flag", ["--wide", "--times 8 15 22 29 36"])
+def test_wide_growth_data(run, flag):
+    wide = hm.datasets.rat_growth().pivot(index="rat", columns="day", values="weight").to_csv()
+    options = "--origin 0 --pooling none --method exact --format csv"
+    assert_close(
+        run(f"linear-growth - --group rat {flag} {options}", wide).table,
+        run(f"{COMMANDS['rat_growth']} {options}").table,
+    )
+
+
+def test_effect_sizes_pipe_into_a_meta_analysis(run):
+    studies = "Made-up trials\nstudy;died;treated_total;control_events;control_total\nA;4;20;10;20\nB;5;25;5;50\n"
+    result = run("effect-sizes log-risk-ratio - --treated-events died", studies)
+    assert result.table["estimate"].tolist() == pytest.approx(np.log([0.4, 2]))
+    command = "normal-normal - --estimate estimate --se se --group study --pooling none --scale exp --format csv"
+    assert run(command, result.out).table["median"].tolist() == pytest.approx([0.4, 2])
+
+
+SLICES = "site,g,y\n" + "".join(f"{site},{g},{y}\n" for site in "NS" for g, y in enumerate([1, 5, 9, 4]))
+BY_SITE = "gamma-poisson - --events y --group g --by site --method exact"
+
+
+def test_by_fits_each_slice_and_reports_a_bad_one(run):
+    result = run(f"{BY_SITE} --format csv", SLICES + "W,1,-2\n")
+    groups = pd.read_csv(io.StringIO(result.out))
+    assert result.status == 1
+    assert "'W': 1 row cannot be used" in result.err
+    assert_close(groups[groups["site"] == "S"], hm.gamma_poisson(events=[1, 5, 9, 4]).exact().groups())
+    assert [row["ok"] for row in run(f"{BY_SITE} --format json", SLICES).json["diagnostics"]] == [True, True]
+    assert "tau" in run(BY_SITE, SLICES).out
+
+
+def test_a_scheduler_gives_the_same_tables(run):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        remote = run(f"{BY_SITE} --format csv --scheduler {cluster.scheduler_address}", SLICES)
+        assert cluster.workers[0].state.executed_count
+    assert remote[:2] == run(f"{BY_SITE} --format csv", SLICES)[:2]
+
+
+def test_help_errors_and_exact_fits_never_load_the_sampler(run):
+    script = f"""
+import sys
+from hiermodels.cli import main
+assert main(["--help"]) == main(["linear-growth", "--help"]) == 0
+assert not {{"numpy", "pandas"}} & set(sys.modules)
+assert main("{PUMPS} --covariates typo".split()) == main("{PUMPS} --prior tau=LogFlat()".split()) == 2
+assert main("{PUMPS} --method exact".split()) == 0
+assert not {{"pymc", "pytensor", "nutpie", "numba", "arviz", "xarray", "matplotlib"}} & set(sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

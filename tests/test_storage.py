@@ -1,0 +1,200 @@
+"""A loaded fit is the fit that was saved, and a bad file or a failed write does no harm."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import hiermodels as hm
+from hiermodels import limits, seeds
+from hiermodels import priors as p
+
+SAVED = Path(__file__).parent / "saved_fits"
+ODD = ["a/b", "Zürich", "NA", "007", "=1+1", "<b>", "$x$", " two\nlines "]
+ESTIMATES = {"estimate": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18]}
+
+
+def reloaded(posterior, folder):
+    return hm.load(posterior.save(folder / "fit.nc"))
+
+
+def assert_same(loaded, original):
+    assert type(loaded) is type(original)
+    assert loaded.model == original.model
+    assert (loaded.model.notes, loaded.verdict()) == (original.model.notes, original.verdict())
+    for question in ("population", "groups", "ranks"):
+        pd.testing.assert_frame_equal(getattr(loaded, question)(), getattr(original, question)(), check_exact=True)
+    if isinstance(original, hm.Fit):
+        xr.testing.assert_identical(loaded.idata.compute(), original.idata.compute())
+        assert (loaded.seed, loaded.settings) == (original.seed, original.settings)
+        assert loaded.diagnostics == original.diagnostics
+
+
+def test_a_loaded_fit_answers_with_the_same_numbers(fits, example, tmp_path):
+    fit = fits[example]
+    loaded = reloaded(fit, tmp_path)
+    assert_same(loaded, fit)
+    for ask in (
+        lambda f: f.new_group(),
+        lambda f: f.exceedance(0.2),
+        lambda f: f.contrast(*fit.labels[:2]),
+        lambda f: f.predict(fit.model.data[:3]),
+    ):
+        pd.testing.assert_frame_equal(ask(loaded), ask(fit), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda model: model.exact(),
+        lambda model: model.exact(bounds=np.array([[-2.5, -1], [1, 6]]), points=40),
+        lambda model: model.empirical_bayes(),
+        lambda model: model.replace(pooling="none").fit(draws=50, seed=np.random.default_rng(1)),
+        lambda model: model.replace(pooling="complete").exact(),
+    ],
+)
+def test_every_method_and_pooling_is_saved(solve, tmp_path):
+    posterior = solve(hm.examples.rat_tumors())
+    assert_same(reloaded(posterior, tmp_path), posterior)
+
+
+def test_odd_labels_covariates_and_a_huge_seed_survive(tmp_path):
+    covariates = {"a/b": np.arange(8) / 3, "arm": ["NA", "ü"] * 4}
+    model = hm.normal_normal(**ESTIMATES, group=ODD, covariates=covariates, pooling="complete")
+    fit = model.fit(draws=50, seed=2**100)
+    loaded = reloaded(fit, tmp_path)
+    assert_same(loaded, fit)
+    assert loaded.groups().index.tolist() == loaded.idata.posterior["group"].values.tolist() == ODD
+
+
+def test_huge_counts_long_identifiers_and_dates_are_kept_exactly(tmp_path):
+    data = {"g": [2**62, 2**62 + 1], "y": [1_234_567_891, 3], "n": [4_000_000_001, 9], "a/t": ["2024-01-05"] * 2}
+    model = hm.beta_binomial(data, successes="y", trials="n", group="g", period="a/t", pooling="none")
+    fit = model.fit(draws=20, seed=1)
+    loaded = reloaded(fit, tmp_path)
+    assert_same(loaded, fit)
+    assert loaded.model.data["n"].tolist() == data["n"]
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [
+        {"mu": p.Flat(), "tau": p.HalfNormal(10 / 3)},
+        {"mu": p.Normal(-1e-7, np.float64(40)), "tau": p.HalfCauchy(5)},
+        {"tau": p.HalfStudentT(3, 5)},
+        {"tau": p.Exponential(0.1)},
+        {"tau": p.Gamma(2, 0.3)},
+        {"tau": p.InverseGamma(2, 7)},
+        {"tau": p.LogNormal(1, 0.7)},
+        {"tau": p.Uniform(1, 30)},
+        {"tau": p.Beta(2, 3)},
+    ],
+)
+def test_priors_are_kept(priors, tmp_path):
+    model = hm.normal_normal(**ESTIMATES, priors=priors)
+    assert reloaded(model.empirical_bayes(), tmp_path).model.priors == model.priors
+
+
+def test_arviz_opens_the_file_and_finds_only_numbers_and_text(fits, tmp_path):
+    path = fits["pumps"].save(tmp_path / "fit.nc")
+    with az.from_netcdf(path) as tree:
+        assert az.summary(tree, var_names=["theta"], kind="stats").shape[0] == 10
+        xr.testing.assert_equal(tree["posterior"], fits["pumps"].idata["posterior"])
+        assert json.loads(tree["hiermodels"].attrs["description"])["family"] == "gamma_poisson"
+        assert all(x.dtype.kind in "biufU" for node in tree.subtree for x in node.variables.values())
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """A fit of several blocks, which is past the size at which draws are stored."""
+    monkeypatch.setattr(limits, "EAGER_VALUES", 1000)
+    monkeypatch.setattr(limits, "SAVED_VALUES", 1000)
+    return hm.gamma_poisson(events=np.arange(300) % 7 + 1, pooling="none").fit(draws=500, seed=3)
+
+
+def test_a_large_fit_stores_what_regenerates_its_draws(large, tmp_path):
+    with pytest.warns(UserWarning, match="regenerates"):
+        loaded = reloaded(large, tmp_path)
+    assert (tmp_path / "fit.nc").stat().st_size < large.idata.posterior["theta"].nbytes / 20
+    assert_same(loaded, large)
+
+
+def test_other_random_numbers_do_not_pass_for_the_saved_draws(large, tmp_path, monkeypatch):
+    with pytest.warns(UserWarning, match="regenerates"):
+        path = large.save(tmp_path / "fit.nc")
+    monkeypatch.setattr(seeds, "stream", lambda *_: np.random.default_rng(0))
+    with pytest.warns(UserWarning, match="new draws from the same posterior"):
+        hm.load(path)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return hm.examples.pumps().replace(pooling="none").fit(draws=20, seed=1).save(tmp_path / "fit.nc")
+
+
+def test_a_loaded_fit_can_be_saved_over_its_own_file(path):
+    path.chmod(0o600)
+    fit = hm.load(path)
+    assert_same(hm.load(fit.save(path)), fit)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(path, fits, monkeypatch):
+    def disk_full(_):
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        fits["pumps"].save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGXFSZ"), reason="needs a limit on file size")
+def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(path):
+    before = path.read_bytes()
+    script = """
+import resource, signal, sys
+import hiermodels as hm
+fit = hm.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+fit.save(sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-B", "-c", script, path]).returncode == -signal.SIGXFSZ
+    assert [part.stat().st_size for part in path.parent.glob(".*.tmp")] == [5000]
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("spoil", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b"pump,failures\n1,5\n"])
+def test_a_file_that_is_not_whole_netcdf_is_refused(path, spoil):
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(hm.DataError, match="damaged, or is not a saved fit"):
+        hm.load(path)
+
+
+@pytest.mark.parametrize("name", ["posterior/theta", "hiermodels/column_events"])
+def test_one_changed_number_is_noticed(path, name):
+    with h5py.File(path, "r+") as file:
+        file[name][0] += 1
+    with pytest.raises(hm.DataError, match="checksum"):
+        hm.load(path)
+
+
+def test_foreign_newer_and_absent_files_are_told_apart(path):
+    hm.load(path).idata.to_netcdf(path.with_name("foreign.nc"), engine="h5netcdf")
+    with h5py.File(path, "r+") as file:
+        file["hiermodels"].attrs["format"] = 2
+    for name, message in {"fit.nc": "Upgrade", "foreign.nc": "not a fit saved by", "x.nc": "no such file"}.items():
+        with pytest.raises(hm.DataError, match=message):
+            hm.load(path.with_name(name))
