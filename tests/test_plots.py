@@ -138,6 +138,14 @@ def test_funnel_limits_for_counts_interpolate_the_distribution_function(exacts):
         np.testing.assert_allclose([lower, upper], np.maximum(limits, 0) / trials, atol=1e-6)
 
 
+def test_funnel_limits_for_large_counts_are_those_of_a_new_group():
+    trials = np.array([100, 500, 2000, 5000, 20_000, 100_000])
+    exact = hm.beta_binomial(successes=[5, 60, 150, 700, 1500, 9000], trials=trials).exact()
+    sizes, lower, upper = (values[::10] for values in band(hm.plots.funnel(exact).collections[0]))
+    expected = exact.predict({"trials": sizes})[["lower", "upper"]].to_numpy() / sizes[:, None]
+    assert (np.abs(np.column_stack([lower, upper]) - expected) < 0.5 / sizes[:, None] + 0.002).all()
+
+
 def test_funnel_names_every_one_of_a_few_outliers():
     rng = np.random.default_rng(0)
     counts = np.concatenate([[80, 81], rng.binomial(200, 0.1, 300)])

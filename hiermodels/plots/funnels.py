@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from hiermodels.families.hierarchy import take
+from hiermodels.inference.points import Rule
 from hiermodels.maths.compound import Compound
 from hiermodels.plots import adjustment, canvas
 from hiermodels.plots.canvas import BLUE, GREY, ORANGE, PLAIN
@@ -19,22 +20,36 @@ from hiermodels.posterior.scale import Scale
 PROBS = np.array([0.001, 0.025, 0.975, 0.999])
 MOST_NAMED = 6
 MANY = 200
+# Past this sd, a continuous rate with the same moments is within a line's width of a count, and far quicker.
+WIDE_COUNT_SD = 25
 
 
+def _count_limits(rule: Rule, counts: Compound) -> np.ndarray:
+    """Quantiles with each count spread over ±½, which smooths away the steps."""
+    quantiles, merged = ladder.on_rule(rule, counts, PROBS), counts.pooled(rule.size)
+    before, at = (np.array([rule.weights @ merged.cdf(k) for k in quantiles - step]) for step in (1, 0))
+    share = np.clip(np.nan_to_num((PROBS[:, None] - before) / (at - before), nan=0.5), 0, 1)
+    return np.clip(quantiles - 0.5 + share, 0, merged.largest())
+
+
+@np.errstate(all="ignore")
 def _limits(posterior: Posterior, functional: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Quantiles of a new group's own estimate. Each count is spread over ±½, which smooths away the steps."""
+    """Quantiles of a new group's own estimate at each size."""
     # With more groups the hyperparameters are better known, and fewer points describe them.
     hierarchy, rule = posterior.hierarchy, posterior.source.affordable(600 if len(posterior.labels) < 50 else 160)
     stats = take(tables.unseen(posterior, None, {}), np.zeros(len(sizes), int))
     estimate = hierarchy.own_estimate(rule.points, stats, functional, sizes)
-    quantiles = ladder.on_rule(rule, estimate, PROBS)
     if not isinstance(estimate, Compound):
-        return quantiles
-    merged = estimate.pooled(rule.size)
-    with np.errstate(all="ignore"):
-        before, at = (np.array([rule.weights @ merged.cdf(k) for k in quantiles - step]) for step in (1, 0))
-        share = np.clip(np.nan_to_num((PROBS[:, None] - before) / (at - before), nan=0.5), 0, 1)
-    return np.clip(quantiles - 0.5 + share, 0, merged.largest()) / sizes
+        return ladder.on_rule(rule, estimate, PROBS)
+    mean, variance = estimate.moments()
+    wide = rule.point_weights @ np.log(variance) > 2 * np.log(WIDE_COUNT_SD)
+    limits = np.empty((len(PROBS), len(sizes)))
+    if wide.any():
+        rates = hierarchy.effect_type.from_moments((mean / sizes)[:, wide], (variance / sizes**2)[:, wide])
+        limits[:, wide] = ladder.on_rule(rule, rates, PROBS)
+    if not wide.all():
+        limits[:, ~wide] = _count_limits(rule, estimate.columns(np.flatnonzero(~wide))) / sizes[~wide]
+    return limits
 
 
 def _view(sizes: np.ndarray, limits: np.ndarray, size: np.ndarray, observed: np.ndarray, flagged: Any) -> np.ndarray:
