@@ -183,6 +183,15 @@ def test_a_file_that_is_not_whole_netcdf_is_refused(path, spoil):
         hm.load(path)
 
 
+def test_a_changed_byte_anywhere_is_noticed_before_hdf5_reads_it(path, monkeypatch):
+    content = path.read_bytes()
+    monkeypatch.setattr(xr, "open_datatree", lambda *_, **__: pytest.fail("HDF5 was given a damaged file."))
+    for place in range(0, len(content) - 60, 499):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        with pytest.raises(hm.DataError, match="checksum"):
+            hm.load(path)
+
+
 @pytest.mark.parametrize("name", ["posterior/theta", "hiermodels/column_events"])
 def test_one_changed_number_is_noticed(path, name):
     with h5py.File(path, "r+") as file:

@@ -27,6 +27,7 @@ from hiermodels.posterior.fit import Fit
 FORMAT = 1
 NODE = "hiermodels"
 ENGINE: Any = "h5netcdf"
+SEAL = b"\nhiermodels sha256 "
 PACKAGE = (str(Path(__file__).parents[1]),)
 
 
@@ -58,8 +59,9 @@ def save(posterior: Posterior, path: files.PathLike) -> Path:
     }
     # HDF5 can crash the process when a write fails, so it writes to memory and Python writes the file.
     content = tree.to_netcdf(engine=ENGINE)
-    with files.replacing(target) as temporary:
-        temporary.write_bytes(content)
+    with files.replacing(target) as temporary, temporary.open("wb") as stream:
+        stream.write(content)
+        stream.write(SEAL + hashlib.sha256(content).digest())
     return target
 
 
@@ -165,10 +167,27 @@ def load(path: files.PathLike) -> Any:
     return posterior
 
 
+def _has_broken_seal(path: Path) -> bool:
+    """HDF5 can loop for ever on a damaged file, so its bytes are checked first. Other programs drop the seal."""
+    digest = hashlib.sha256()
+    size = path.stat().st_size - len(SEAL) - digest.digest_size
+    with path.open("rb") as stream:
+        stream.seek(max(0, size))
+        if stream.read(len(SEAL)) != SEAL:
+            return False
+        stated = stream.read()
+        stream.seek(0)
+        while block := stream.read(min(2**24, size - stream.tell())):
+            digest.update(block)
+    return digest.digest() != stated
+
+
 def _open(path: files.PathLike) -> tuple[xr.DataTree, dict[str, Any]]:
     source = Path(path).expanduser()
     if not source.is_file():
         raise DataError(f"Cannot read {path}: there is no such file.")
+    if _has_broken_seal(source):
+        raise DataError(f"{path} is damaged: it does not match its checksum. Restore a copy, or fit and save again.")
     try:
         with xr.open_datatree(source, engine=ENGINE, phony_dims="sort") as tree:
             attrs = tree[NODE].attrs if NODE in tree.children else {}
