@@ -1,0 +1,50 @@
+"""CmdStan, through CmdStanPy. The marginal programs draw the group effects as generated quantities."""
+
+import logging
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cmdstanpy
+import numpy as np
+
+from benchmarks.peers import CHAINS, DRAWS, Draws, Run, parameters, timed
+
+PROGRAMS = Path(__file__).with_name("stan")
+BUILD = Path(__file__).parents[2] / "build" / "stan"
+
+
+def installed() -> bool:
+    try:
+        return bool(cmdstanpy.cmdstan_path())
+    except ValueError:
+        return False
+
+
+def compiled(family: str, form: str) -> cmdstanpy.CmdStanModel:
+    cmdstanpy.utils.get_logger().setLevel(logging.ERROR)
+    BUILD.mkdir(parents=True, exist_ok=True)
+    program = shutil.copy2(PROGRAMS / f"{family}_{'marginal' if form == 'marginal' else 'joint'}.stan", BUILD)
+    return cmdstanpy.CmdStanModel(stan_file=program, stanc_options={"O1": True})
+
+
+def prepare(family: str, data: dict[str, Any], form: str) -> Run:
+    model = compiled(family, form)
+
+    def sample(seed: int) -> Draws:
+        with tempfile.TemporaryDirectory() as folder:
+            fit = model.sample(
+                data | {"centred": int(form == "centred")},
+                chains=CHAINS,
+                parallel_chains=os.cpu_count(),
+                iter_sampling=DRAWS,
+                seed=seed,
+                output_dir=folder,
+                show_progress=False,
+            )
+            draws = {name: fit.stan_variable(name) for name in parameters(family)}
+        return {name: np.reshape(x, (CHAINS, DRAWS, *x.shape[1:])) for name, x in draws.items()}
+
+    return timed(sample)
