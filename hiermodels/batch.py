@@ -218,7 +218,8 @@ def _slices(table: Table, by: list[Any], missing: str) -> tuple[pd.DataFrame, li
     columns = {name: table.labels([name]) for name in by}
     keyless = np.any([codes < 0 for codes, _ in columns.values()], axis=0)
     if keyless.all() or (keyless.any() and missing != "drop"):
-        places = listing([table.place(row) for row in np.flatnonzero(keyless)[:11]]) or "any row"
+        places = listing([table.place(row) for row in np.flatnonzero(keyless)[:MOST_SHOWN]]) or "any row"
+        places += f" and {keyless.sum() - MOST_SHOWN:,} more" * bool(keyless.sum() > MOST_SHOWN)
         raise DataError(f"There is no value of {listing(by)} in {places}. Fill it in, or use missing='drop'.")
     if keyless.any():
         warnings.warn(f"Dropped {keyless.sum():,} rows with no value of {listing(by)}.", stacklevel=3)

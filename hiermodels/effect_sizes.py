@@ -77,7 +77,7 @@ def _typed(table: Table, name: Any, cells: pd.Series) -> Any:
 def _result(table: Table, estimate: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
     undefined = ~(np.isfinite(estimate) & np.isfinite(variance) & (variance > 0))
     if undefined.any():
-        places = listing([table.place(row) for row in np.flatnonzero(undefined)])
+        places = listing([table.place(row) for row in np.flatnonzero(undefined).tolist()])
         raise DataError(
             f"The effect has no standard error in {places}: it has a zero cell with add=0, no spread in either arm, or "
             "fewer than four subjects. Leave such studies out."

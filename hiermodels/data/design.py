@@ -90,7 +90,8 @@ def _sorted_levels(values: np.ndarray) -> list[str]:
 
 def build(covariates: Mapping[str, np.ndarray]) -> Design:
     levels = {name: _sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
-    terms, owners = [], []
+    terms: list[str] = []
+    owners: list[str] = []
     for name, found in levels.items():
         # Numbers that differ by rounding alone count as equal.
         if len(found) == 1 if found else np.ptp(covariates[name]) <= 1e-14 * np.abs(covariates[name]).max():
