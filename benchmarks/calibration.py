@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import simulate
 from scipy import stats
 
+from benchmarks import simulate
 from hiermodels import priors
 
 DRAWS, THINNING = 990, 10

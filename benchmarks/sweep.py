@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import simulate
 
 import hiermodels as hm
+from benchmarks import simulate
 
 # Keeps these data sets apart from the calibration's.
 FIRST_SEED = 1_000_000

@@ -122,9 +122,8 @@ class Hierarchy(ABC):
         given, ranges = {} if isinstance(priors, str) else dict(priors), self._ranges()
         for name, prior in given.items():
             if name not in ranges:
-                raise ValueError(
-                    f"This model has no prior on {name!r}.{did_you_mean(name, ranges)} It takes {listing(list(ranges))}."
-                )
+                hint = did_you_mean(name, ranges)
+                raise ValueError(f"This model has no prior on {name!r}.{hint} It takes {listing(list(ranges))}.")
             self._check_prior(name, prior)
             (low, high), support = ranges[name], prior.support
             if not isinstance(prior, Flat) and (support[0] < low or support[1] > high):

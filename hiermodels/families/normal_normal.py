@@ -35,8 +35,8 @@ class NormalNormalHierarchy(GaussianHierarchy):
             return {"estimate": mean[:, None], "size": rows, "rows": rows, "within": within}
         if (rows > 1).any():
             raise DataError(
-                f"Column {data.group_name!r} repeats {listing(data.labels[rows > 1].tolist())}: expected one estimate a "
-                "group. Give each its own label, combine them, or use value= for raw measurements."
+                f"Column {data.group_name!r} repeats {listing(data.labels[rows > 1].tolist())}: expected one estimate "
+                "a group. Give each its own label, combine them, or use value= for raw measurements."
             )
         size = self.future(data.values, len(rows)) ** -2.0
         return {"estimate": data.values["estimate"][:, None], "size": size, "rows": rows, "within": 0 * rows}
@@ -126,7 +126,8 @@ class NormalNormalHierarchy(GaussianHierarchy):
                 f"{outcome}[i] ~ Normal(theta[group of i], {f'{self.known_sigma:g}' if self.known_sigma else 'sigma'}²)"
             )
         else:
-            noise = f"{outcome}[j] ~ Normal(theta[j], {names['se'] + '[j]²' if 'se' in names else names['variance'] + '[j]'})"
+            variance = f"{names['se']}[j]²" if "se" in names else f"{names['variance']}[j]"
+            noise = f"{outcome}[j] ~ Normal(theta[j], {variance})"
         centre = "mu + x[j]·coefficient" if self.design.terms else "mu"
         population = {"partial": f"~ Normal({centre}, tau²)", "complete": f"= {centre}", "none": "~ Flat()"}
         above = tuple(name for name in self.priors if name != "sigma")

@@ -243,9 +243,21 @@ class AdaptiveGrid(Grid):
         """Whether a positive function on the ``nodes`` keeps growing, and its integral with it, towards the edge."""
         weights = self.nodes[1]
         band = np.log(weights.max() / weights) // (self.settings.depth / 4)
-        inner, outer = band == 2, band == 3
+        inner, outer = band == 2, band > 2
         growing = sizes[outer].max(initial=0) > 2 * sizes[inner].max(initial=0) > 0
         return bool(growing and (weights * sizes)[outer].sum() > 0.3 * (weights * sizes)[inner].sum())
+
+    @cached_property
+    def scattered(self) -> tuple[np.ndarray, np.ndarray]:
+        """Unconstrained coordinates and weights of Sobol points, which integrate a jump better than a lattice does."""
+        from scipy.stats import qmc
+
+        scale, ends = 0.7, np.array([axis[[0, -1]] for axis in self.axes])
+        low, high = special.expit(ends / scale).T
+        share = low + (high - low) * qmc.Sobol(len(ends), rng=0).random_base2(17)
+        at = scale * special.logit(share)
+        log_mass = lattice.spline(self.log_mass)(((at - ends[:, 0]) / self.steps).T)
+        return self.place(list(at.T)), special.softmax(log_mass - np.log(share * (1 - share)).sum(axis=1))
 
     def surface(self, steps: int = 161) -> tuple[np.ndarray, np.ndarray]:
         """For plots: the stated coordinates, and the density on them over its peak, on a fine mesh."""

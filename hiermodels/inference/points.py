@@ -94,7 +94,7 @@ class Source(ABC):
         return [partial(self._cells, u, weights, shape) for shape in shapes]
 
     def _cells(self, u: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]) -> Rule:
-        """Cut the points into boxes, finer in probability towards the tails, and keep each one's mean and covariance."""
+        """Cut the points into boxes, finer in probability towards the tails. Keep each one's mean and covariance."""
         dimensions, centre = u.shape[1], weights @ u
         centred = u - centre
         cell, remainder = np.zeros(len(u), int), centred

@@ -28,19 +28,26 @@ def _expand(depth: np.ndarray) -> np.ndarray:
     return -20 * np.expm1(depth)
 
 
+def spline(log_density: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A cubic spline of a log density whose peak is near zero, on positions in steps with shape (axes, count)."""
+    from scipy import ndimage
+
+    coefficients = ndimage.spline_filter(_compress(log_density), mode="nearest")
+    return lambda at: _expand(ndimage.map_coordinates(coefficients, at, mode="nearest", prefilter=False))
+
+
 def draw(log_density: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Positions, in steps and with shape (axes, count), by rejection from a cubic spline of the log density."""
     from scipy import ndimage
 
-    spline = ndimage.spline_filter(_compress(log_density), mode="nearest")
+    height = spline(log_density)
     ceiling = ndimage.maximum_filter(log_density, 2)[(slice(1, None),) * log_density.ndim] + 0.1 * log_density.ndim
     chances = np.exp(ceiling).ravel()
     accepted = np.empty((log_density.ndim, 0))
     while accepted.shape[1] < count:
         cells = rng.choice(len(chances), min(2 * count + 100, 500_000), p=chances / chances.sum())
         at = np.array(np.unravel_index(cells, ceiling.shape)) + rng.random((log_density.ndim, len(cells)))
-        height = _expand(ndimage.map_coordinates(spline, at, mode="nearest", prefilter=False))
-        accepted = np.hstack([accepted, at[:, rng.random(len(cells)) * chances[cells] < np.exp(height)]])
+        accepted = np.hstack([accepted, at[:, rng.random(len(cells)) * chances[cells] < np.exp(height(at))]])
     return accepted[:, :count]
 
 

@@ -2,7 +2,7 @@
 
 import platform
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,6 @@ from hiermodels.inference import grid
 from hiermodels.inference.points import Source
 from hiermodels.posterior import borrowing, decisions, leave_one_out, prediction, sensitivity, summary, tables
 from hiermodels.posterior.scale import Scale
-from hiermodels.priors import Prior
 
 if TYPE_CHECKING:
     from hiermodels.model import Model
@@ -131,10 +130,6 @@ class Posterior:
         if isinstance(self.source, grid.AdaptiveGrid):
             return self
         return self.cached(("exact",), lambda: Posterior(self.model, grid.solve(self.hierarchy)))
-
-    def refit(self, priors: Mapping[str, Prior]) -> "Posterior":
-        model = self.model.replace(priors=priors)
-        return Posterior(model, self.solve(model.hierarchy))
 
     def verdict(self) -> tuple[bool, str]:
         """Whether the computation can be trusted, and why."""

@@ -1,7 +1,6 @@
 """Posteriors that need no sampler: the grid, and hyperparameters held fixed."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import limits, seeds
-from hiermodels.errors import ConvergenceWarning, check_whole, listing
-from hiermodels.families.hierarchy import Points
+from hiermodels.errors import check_whole, listing
 from hiermodels.inference import grid
 from hiermodels.inference.points import Single
+from hiermodels.posterior import expectations
 from hiermodels.posterior.base import Posterior
 
 if TYPE_CHECKING:
@@ -67,6 +66,8 @@ class EmpiricalBayes(Conditional):
 
 class Exact(Direct):
     """The result of ``model.exact()``."""
+
+    expectation = expectations.expectation
 
     @property
     def box(self) -> dict[str, Any]:
@@ -128,33 +129,6 @@ class Exact(Direct):
             density=np.exp(self._grid.log_density(u)), weight=weights
         )
 
-    def expectation(self, function: Callable[[Mapping[str, np.ndarray]], Any]) -> float:
-        """The posterior mean of a function, which gets a mapping from each hyperparameter's name to an array.
-
-        If the function grows as fast as the posterior's tail falls, it has no mean: the result is NaN, with a warning.
-        """
-        hierarchy, rule = self.hierarchy, self.source.affordable(20_000)
-
-        def named(points: Points) -> Points:
-            return {name: hierarchy.parameter(name, points) for name in hierarchy.parameter_names}
-
-        with np.errstate(all="ignore"):
-            function(used := _Recorder(named(rule.points)))
-            if uncertain := [name for name in hierarchy.integrated if name in used.read]:
-                nodes = 2_000_000 // len(rule.point_weights)
-                points, weights = hierarchy.spread_integrated(rule.points, uncertain, nodes)
-                values = np.reshape(function(named(points)), (-1, len(weights)))
-                means, sizes = values @ weights, np.abs(values) @ weights
-            else:
-                rule = self.source.full
-                means = np.broadcast_to(function(named(rule.points)), len(rule.weights)).astype(float)
-                sizes = np.abs(means)
-        if isinstance(self.source, grid.AdaptiveGrid) and rule is self.source.full and self.source.diverges(sizes):
-            message = "This function grows as fast as the posterior's tail falls, so it has no mean. Use a quantile."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            return np.nan
-        return float(rule.point_weights @ means)
-
     def conditional(self, values: Mapping[str, float] | None = None, **named: float) -> Conditional:
         """The posterior given these hyperparameters, such as ``conditional(alpha=2.3, beta=14)`` or ``(tau=5)``."""
         self.require_population("Conditioning on hyperparameters")
@@ -180,18 +154,6 @@ class Exact(Direct):
         trusted = self.error < 50 * self.source.tolerance
         advice = "" if trusted else " That is more than usual: a prior with lighter tails would bring it down."
         return trusted, f"The grid's estimated error is {self.error:.1g} of an interval's width.{advice}"
-
-
-class _Recorder(dict[str, np.ndarray]):
-    """Notes which names a function reads."""
-
-    def __init__(self, values: Mapping[str, np.ndarray]) -> None:
-        super().__init__(values)
-        self.read: set[str] = set()
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        self.read.add(name)
-        return super().__getitem__(name)
 
 
 def solve(model: "Model", bounds: Any, points: Any) -> Exact:

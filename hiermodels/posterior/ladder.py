@@ -62,7 +62,7 @@ def _advance(step: Step, rule: Rule, state: np.ndarray | None, rows: np.ndarray)
 
 
 def _merged_variation(components: Distribution | Compound, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
-    """What merging each cell's points hides: the share of variance in their means, and the spread of their variances."""
+    """What merging a cell's points hides: the share of variance in their means, and the spread of their variances."""
     means, variances = (x.reshape(len(rule.weights), rule.size, -1) for x in components.moments())
     typical, between = variances.mean(axis=1), means.var(axis=1)
     total = typical + between

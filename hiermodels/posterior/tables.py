@@ -46,6 +46,9 @@ def parameter_summary(self: "Posterior", name: str, probs: np.ndarray) -> np.nda
 
 
 def effect_summary(self: "Posterior", stats: Stats, functional: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    if list(self.hierarchy.sampled) == ["mu"] and not self.hierarchy.design.terms:
+        # Every effect is mu itself, whose quantiles are more exact than those of a mixture of points.
+        return parameter_summary(self, "mu", probs)[:, None].repeat(len(stats["design"]), axis=1)
     exists = self.hierarchy.effect_moments(stats, functional) | self.has_light_tails
 
     def build(points: Points, rows: np.ndarray) -> Distribution:

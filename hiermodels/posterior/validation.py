@@ -33,14 +33,14 @@ class Validation:
     def __repr__(self) -> str:
         name, prob = self.table["z"].abs().idxmax()
         return (
-            f"The draws {'agree' if self.ok else 'DISAGREE'} with the exact posterior. The largest of {len(self.table)} "
-            f"gaps is {self.table['z'].abs().max():.1f} Monte Carlo errors, at the {prob:.1%} point of {name}; chance "
-            f"allows {self.threshold:.1f}."
+            f"The draws {'agree' if self.ok else 'DISAGREE'} with the exact posterior. The largest of "
+            f"{len(self.table)} gaps is {self.table['z'].abs().max():.1f} Monte Carlo errors, at the {prob:.1%} point "
+            f"of {name}; chance allows {self.threshold:.1f}."
         )
 
 
 def standard_scores(draws: np.ndarray, quantiles: np.ndarray, probs: np.ndarray = PROBS) -> np.ndarray:
-    """How far the share of draws (chains, draws) below each true quantile is from its probability, as a normal score."""
+    """How far the share of draws (chains, draws) below each true quantile is from its probability, as a z score."""
     from arviz_stats.base import array_stats
 
     slack = 1e-300 + 4e-16 * np.abs(quantiles)

@@ -171,15 +171,7 @@ class CountHierarchy(CountMarginal):
             return ["there are no events"]
         if not self._is_mixed(self.stats).any():
             return ["no group has both successes and failures"]
-        events = self.stats["events"]
-        outcomes = {"events": events} | ({"failures": self.stats["size"] - events} if self.bounded else {})
-        return [
-            f"category {level!r} of {name!r} has no {outcome}"
-            for name, levels in self.design.levels.items()
-            for level in levels or ()
-            for outcome, counts in outcomes.items()
-            if not counts[self.data.covariates[name] == level].any()
-        ]
+        return self._separated()
 
     def checks(self) -> list[Check]:
         return within.count_checks(self.data, self.data.values[self.event_role], self.row_sizes, self.bounded)

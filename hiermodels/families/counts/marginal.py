@@ -256,11 +256,24 @@ class CountMarginal(Hierarchy):
         stated = np.column_stack([points["centre"], np.log(points[self.second_coordinate[1]])])
         return stated[:, : len(self.sampled)], np.log([slopes[name] for name in self.sampled]).sum(axis=0)
 
+    def _separated(self) -> list[str]:
+        """The categories whose coefficient only the prior keeps finite."""
+        events = self.stats["events"]
+        outcomes = {"events": events} | ({"failures": self.stats["size"] - events} if self.bounded else {})
+        return [
+            f"category {level!r} of {name!r} has no {outcome}"
+            for name, levels in self.design.levels.items()
+            for level in levels or ()
+            for outcome, counts in outcomes.items()
+            if not counts[self.data.covariates[name] == level].any()
+        ]
+
     def maximum_likelihood(self) -> Points:
-        if not (self._is_mixed(self.stats).any() if self.pooling == "partial" else all(self.totals)):
+        mixed = self._is_mixed(self.stats).any() if self.pooling == "partial" else all(self.totals)
+        if reasons := self._separated() if mixed else ["no group has both events and non-events"]:
             raise DataError(
-                "The marginal likelihood has no maximum, because no group has both events and non-events. "
-                "Use fit() or exact(), where the prior keeps the answer finite."
+                f"The marginal likelihood has no maximum, because {' and '.join(reasons)}. "
+                "Use fit(), where the prior keeps the answer finite."
             )
         spread = float(self.pooling == "partial")
 

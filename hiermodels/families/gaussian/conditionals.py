@@ -45,8 +45,8 @@ class GaussianHierarchy(GaussianPropriety):
     def fixed(self, hyperparameters: Mapping[str, float]) -> Points:
         if set(hyperparameters) != set(self.parameter_names) and set(hyperparameters) != set(self.sampled):
             raise ValueError(
-                f"Give values for {listing(self.parameter_names)}, or for {listing(list(self.sampled))} to average over "
-                f"the rest, not for {listing(list(hyperparameters))}."
+                f"Give values for {listing(self.parameter_names)}, or for {listing(list(self.sampled))} to average "
+                f"over the rest, not for {listing(list(hyperparameters))}."
             )
         values = {name: np.array([hyperparameters[name]], float) for name in self.sampled}
         points = self.points(values | {"coefficients": np.empty((1, 0))})

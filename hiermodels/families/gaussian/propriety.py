@@ -47,8 +47,8 @@ class GaussianPropriety(GaussianMarginal):
             likelihood, growing = self._estimable(free)
             if free:
                 cause = (
-                    f"{len(self.stats['rows'])} groups are too few to bound {' and '.join(names)} under a prior that does "
-                    "not fall off (a flat prior needs three groups, and one more for each covariate column)"
+                    f"{len(self.stats['rows'])} groups are too few to bound {' and '.join(names)} under a prior that "
+                    "does not fall off (a flat prior needs three groups, and one more for each covariate column)"
                 )
                 rays.append(self._growing_ray(names, likelihood, growing, cause))
             elif growing.any():
@@ -68,7 +68,7 @@ class GaussianPropriety(GaussianMarginal):
             cause = (
                 "no group has more rows than its own fit needs, so nothing measures the residual sd sigma"
                 if self.freedom == 0
-                else "there is no residual variation: every group's rows lie exactly on its own fit, so sigma could be 0"
+                else "there is no residual variation: each group's rows lie exactly on its fit, so sigma could be 0"
             )
             rays.append(Ray({"sigma": -1}, self.freedom, cause, ("sigma",)))
         residual = self._centred_estimates.T[:, None]
