@@ -65,12 +65,13 @@ def log_axis(ax: Axes, which: str) -> None:
     if decades < 0.6:
         axis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
     elif decades < 3.5:
-        marks = (1, 1.5, 2, 3, 5, 7) if decades < 1.2 else (1, 2, 5) if decades < 2.5 else (1, 3)
+        close = (1, 1.5, 2, 3, 5, 7) if low > 1e-3 and high < 1e5 else (1, 2, 3, 5)
+        marks = close if decades < 1.2 else (1, 2, 5) if decades < 2.5 else (1, 3)
         axis.set_major_locator(ticker.LogLocator(subs=marks, numticks=20))
     if low > 1e-6 and high < 1e8:
         axis.set_major_formatter(lambda x, _: f"{x:,.10f}".rstrip("0").rstrip("."))
     else:
-        axis.set_major_formatter("{x:.0e}" if decades >= 1.2 else "{x:.2e}")
+        axis.set_major_formatter("{x:.0e}" if decades >= 0.6 else "{x:.2e}")
     axis.set_minor_locator(ticker.NullLocator())
 
 

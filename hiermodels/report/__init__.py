@@ -127,7 +127,8 @@ def _plots(posterior: Posterior, prob: float, scale: Scale) -> Iterator[tuple[st
 
 def _checks(posterior: Posterior, prob: float, scale: Scale) -> dict[str, Any]:
     trusted, verdict = posterior.verdict()
-    found: dict[str, Any] = {"verdict": verdict, "cautions": [verdict] * (not trusted) + posterior.cautions()}
+    cautions = [verdict] * (not trusted or posterior.is_fixed) + posterior.cautions()
+    found: dict[str, Any] = {"verdict": verdict, "cautions": cautions}
     if isinstance(posterior, Fit):
         found["diagnostics"] = posterior.diagnostics.table
         found["validation"] = "This model has no exact solution to compare with."

@@ -1,5 +1,7 @@
 """A posterior's results in plain sentences."""
 
+from collections.abc import Hashable
+
 import pandas as pd
 
 from hiermodels.posterior import scale as scales
@@ -16,12 +18,23 @@ def _span(row: pd.Series) -> str:
 
 
 def _estimate(row: pd.Series, prob: float) -> str:
+    if row["lower"] == row["upper"]:
+        return number(row["median"], least=3)
     return f"{number(row['median'], row['upper'] - row['lower'], 3)} ({100 * prob:g}% interval {_span(row)})"
 
 
 def _share(value: float) -> str:
     """A percentage that never rounds to a certainty."""
     return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
+
+
+def _group(unit: str, label: Hashable) -> str:
+    """Ward 7, whether its label is "7" or "Ward 7"."""
+    return str(label) if unit.casefold() in str(label).casefold().split() else f"{unit} {label}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _names(labels: pd.Index) -> str:
@@ -49,9 +62,9 @@ def findings(posterior: Posterior, tables: dict[str, pd.DataFrame], prob: float,
         if pooling != "complete" and table["median"].nunique() > 1:
             top, bottom = table.iloc[table["median"].argmax()], table.iloc[table["median"].argmin()]
             sentences.append(
-                f"The highest estimate is for {unit} {top.name}, at {_estimate(top, prob)}; its probability of truly "
-                f"being the highest is {_share(top['P(highest)'])}. The lowest is for {unit} {bottom.name}, at "
-                f"{_estimate(bottom, prob)}."
+                f"The highest estimate is for {_group(unit, top.name)}, at {_estimate(top, prob)}; its probability of "
+                f"truly being the highest is {_share(top['P(highest)'])}. The lowest is for "
+                f"{_group(unit, bottom.name)}, at {_estimate(bottom, prob)}."
             )
         if "outlier" in table:
             flagged = table.index[table["outlier"] == "yes"]
@@ -77,8 +90,8 @@ def methods(posterior: Posterior, prob: float) -> str:
     family = hierarchy.title[0].lower() + hierarchy.title[1:]
     sentences = [
         f"We fitted a Bayesian {family} model with {POOLING[model.pooling]} to "
-        f"{len(model.dataset.codes):,} rows in {len(posterior.labels):,} groups{covariates}, using hiermodels "
-        f"{posterior.versions['hiermodels']}.",
+        f"{_counted(len(model.dataset.codes), 'row')} in {_counted(len(posterior.labels), 'group')}{covariates}, "
+        f"using hiermodels {posterior.versions['hiermodels']}.",
         f"The priors were {priors}." * bool(priors and not posterior.is_fixed),
         "Group effects were integrated out, and recovered from their exact conditional distributions."
         * (model.pooling == "partial"),
