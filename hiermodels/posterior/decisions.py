@@ -180,7 +180,7 @@ def expected_loss(
     if scale == "exp":
         raise ValueError("An expected loss is a mean, which does not carry over to the exp scale. Leave scale out.")
     functional = self.hierarchy.functional(parameter, time)
-    has_mean = self.hierarchy.effect_moments(self.hierarchy.stats, functional)[0] | self.is_fixed
+    has_mean = self.hierarchy.effect_moments(self.hierarchy.stats, functional)[0] | self.has_light_tails
     # The best effect has a mean if every effect has, or if it is the lowest of rates, which stop at zero.
     exists = has_mean if best == "lowest" and self.hierarchy.counts else has_mean.all()
     loss = scales.shown(_ranking(self, functional, 0.95, 1, False).loss[best], scale)
@@ -219,7 +219,7 @@ def contrast(
         if np.array_equal(*stats["design"]):
             raise DataError(f"A contrast needs two different values of {covariate!r}, not {str(a)!r} twice.")
         values = hierarchy.effect_type.unlink(hierarchy.centre(points, stats, functional))
-    exists = (hierarchy.effect_moments(stats, functional).all(axis=1) | self.is_fixed) & (scale != "exp")
+    exists = (hierarchy.effect_moments(stats, functional).all(axis=1) | self.has_light_tails) & (scale != "exp")
     # A ratio of two centres of counts is bounded by the exponential of coefficients that have normal priors.
     ratio_exists = exists & inverse if covariate is None else np.full(2, hierarchy.counts)
     first, second = scales.shown(values, scale).T

@@ -125,7 +125,7 @@ def _new_covariates(
 
 
 def observation_summary(self: "Posterior", rows: Stats, probs: np.ndarray) -> np.ndarray:
-    exists = self.hierarchy.observation_moments(rows) | self.is_fixed
+    exists = self.hierarchy.observation_moments(rows) | self.has_light_tails
     return ladder.summarise(
         self.source, lambda points, part: self.hierarchy.observation(points, take(rows, part)), probs, exists
     )
@@ -226,7 +226,7 @@ def predict_total(
     total = np.zeros(draws)
     for part in _joint_draws(self, request, draws, False, seed, lambda _, block: block.sum(axis=1)):
         total += part
-    exists = self.hierarchy.observation_moments(request.rows).all(axis=1) | self.is_fixed
+    exists = self.hierarchy.observation_moments(request.rows).all(axis=1) | self.has_light_tails
     at_least, at_most, *summary = ladder.of_draws(total, np.array([1 - prob, prob, *probs]), exists, "inverted_cdf")
     zero = {"p_zero": np.mean(total == 0)} if self.hierarchy.counts else {}
     return pd.Series(ladder.five(np.array(summary)) | {"at_least": at_least, "at_most": at_most} | zero, name="total")
