@@ -26,10 +26,10 @@ def draw_data(family: str, rng: np.random.Generator) -> tuple[dict[str, float], 
     groups, unit = int(between(3, 1001)), between(1e-9, 1e9)
     uneven = rng.lognormal(0, rng.uniform(0, 1.5), groups)
     if family == "beta_binomial":
-        rate = between(1e-4, 0.5)
+        rate = between(1e-7, 0.5)
         truth = {"mu": rate if rng.random() < 0.8 else 1 - rate, "tau": spread(3)}
-        trials = np.ceil(between(0.2, 1e3 if rng.random() < 0.75 else 1e6) / rate * uneven).astype(np.int64)
-        return truth, simulate.successes(truth, trials, rng)
+        trials = np.ceil(between(0.2, 1e3 if rng.random() < 0.75 else 1e6) / rate * uneven)
+        return truth, simulate.successes(truth, np.minimum(trials, 1e12).astype(np.int64), rng)
     if family == "gamma_poisson":
         truth = {"mu": unit, "tau": spread(3)}
         return truth, simulate.events(truth, between(0.1, 1e3 if rng.random() < 0.75 else 1e9) / unit * uneven, rng)

@@ -173,6 +173,12 @@ def test_mass_by_range_keeps_growing_under_the_rejected_hyperpriors(case):
     assert np.diff(IMPROPER[case].mass_by_range()["log_mass"]).min() > 0.3
 
 
+def test_mass_by_range_shows_a_growth_that_many_groups_make_slow():
+    model = hm.examples.rat_tumors()
+    proper, improper = (m.mass_by_range() for m in (model, model.replace(priors={"concentration": "LogFlat()"})))
+    assert np.diff(proper["log_added"]).max() < 0 < np.diff(improper["log_added"])[-2:].min()
+
+
 def test_mass_by_range_levels_off_at_the_marginal_likelihood():
     model = rates([1, 3, 2])
     assert model.mass_by_range()["log_mass"].iloc[-1] == pytest.approx(model.exact().log_marginal_likelihood, abs=1e-4)

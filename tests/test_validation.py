@@ -70,6 +70,11 @@ class TestCalibration:
         assert calibration.table(replicates("normal_normal", 50, assumed), bins=5).loc["mu", "uniform ranks, p"] < 1e-4
 
 
+def test_the_grid_ignores_a_spike_that_its_own_map_makes_far_out_in_a_tail():
+    data = sweep.draw_data("linear_growth", simulate.generator("linear_growth", sweep.FIRST_SEED + 129))[1]
+    assert simulate.build("linear_growth", data).exact().error < 5e-3
+
+
 @pytest.mark.parametrize("family", simulate.FAMILIES)
 def test_the_sweeps_first_data_set(family):
     result = sweep.check(family, 0)

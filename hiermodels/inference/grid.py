@@ -165,7 +165,8 @@ class AdaptiveGrid(Grid):
             while True:
                 log_mass = self._widen(axes, log_mass)
                 errors = [_roughness(log_mass - log_mass.max(), axis) for axis in range(dimensions)]
-                if max(errors) < settings.roughness or 2 * log_mass.size > MOST_NODES[dimensions]:
+                self.resolved = max(errors) < settings.roughness
+                if self.resolved or 2 * log_mass.size > MOST_NODES[dimensions]:
                     break
                 log_mass = self._refine(axes, log_mass, int(np.argmax(errors)))
         super().__init__(hierarchy, axes, log_mass)
@@ -204,6 +205,9 @@ class AdaptiveGrid(Grid):
                 steps = np.array([1, 2] if end else [-2, -1]) * (axes[axis][1] - axes[axis][0])
                 new = axes[axis][end] + steps
                 slab = self._evaluate([*axes[:axis], new, *axes[axis + 1 :]])
+                # Far out, the map may stretch a cross-section so much that one node stands for far too much mass.
+                if log_mass.take(end, axis).max() < min(slab.max(), log_mass.max() - depth / 2):
+                    break
                 log_mass = np.concatenate([log_mass, slab] if end else [slab, log_mass], axis)
                 axes[axis] = np.sort(np.concatenate([axes[axis], new]))
         return log_mass
@@ -373,8 +377,8 @@ def log_evidence(source: Source) -> float:
     return float(source.hierarchy.log_posterior(np.empty((1, 0)))[0])
 
 
-def mass_by_range(hierarchy: Hierarchy, steps: int) -> list[tuple[float, float]]:
-    """The log mass within 2, 4, 8, … of a rough estimate. One lattice serves all, so the masses can only rise."""
+def mass_by_range(hierarchy: Hierarchy, steps: int) -> dict[str, np.ndarray]:
+    """The log mass within 2, 4, 8, … of a rough estimate, and the log of what each step adds."""
     require_grid(hierarchy)
     if not hierarchy.dimensions > 0 or steps > 7:
         raise ValueError("mass_by_range needs a model with sampled hyperparameters, and at most 7 steps.")
@@ -384,7 +388,10 @@ def mass_by_range(hierarchy: Hierarchy, steps: int) -> list[tuple[float, float]]
     mesh = np.stack(np.meshgrid(*[x] * dimensions, indexing="ij"), axis=-1).reshape(-1, dimensions)
     offsets = scale * np.sinh(mesh)
     log_mass = hierarchy.log_posterior(centre + offsets) + np.log(scale * np.cosh(mesh) * (x[1] - x[0])).sum(axis=1)
-    distance = np.abs(offsets).max(axis=1)
-    return [
-        (width, special.logsumexp(log_mass[distance <= width * (1 + 1e-9)])) for width in 2.0 ** np.arange(1, steps + 1)
-    ]
+    shell = np.ceil(np.log2(np.abs(offsets).max(axis=1))).clip(1, steps)
+    added = np.array([special.logsumexp(log_mass[shell == step]) for step in range(1, steps + 1)])
+    return {
+        "half_width": 2.0 ** np.arange(1, steps + 1),
+        "log_mass": np.logaddexp.accumulate(added),
+        "log_added": added,
+    }

@@ -167,6 +167,7 @@ def solve(model: "Model", bounds: Any, points: Any) -> Exact:
         grid.require_grid(hierarchy)
         default = 200 if hierarchy.dimensions <= 2 else 24
         exact = Exact(model, grid.StepGrid(hierarchy, bounds, default if points is None else points))
-    doubtful = exact.mass_outside > (1e-5 if bounds is None else TOO_MUCH_CUT_OFF)
-    exact.warn_if_doubtful(trusted=not doubtful or exact.verdict()[0])
+    # Estimating the error costs more than the grid does, so it waits for a sign of trouble.
+    settled = isinstance(exact.source, grid.AdaptiveGrid) and exact.source.resolved and exact.mass_outside < 1e-5
+    exact.warn_if_doubtful(trusted=settled or exact.verdict()[0])
     return exact
