@@ -1,6 +1,7 @@
 """What a printed posterior says about its priors and its fit, and the calls behind that."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -183,6 +184,15 @@ def test_the_evidence_from_draws_agrees_with_the_grid(fits, exacts):
     rng = np.random.default_rng(1)
     sampled, exact = (log_evidence(p["pumps"].source, rng) for p in (fits, exacts))
     assert sampled == pytest.approx(exact, abs=4 / np.sqrt(40_000))
+
+
+def test_the_evidence_of_a_costly_likelihood_needs_few_points():
+    model = hm.examples.rat_tumors()
+    source = model.fit(seed=1).source
+    with mock.patch.object(type(model.hierarchy), "terms", 10**6):
+        sampled = log_evidence(source, np.random.default_rng(1))
+    # Independent points, with weights whose relative sd is about 0.3, would have a standard error of 0.04.
+    assert sampled == pytest.approx(model.exact().source.log_evidence, abs=0.04)
 
 
 def test_a_bayes_factor_needs_a_proper_prior_on_tau(exacts):

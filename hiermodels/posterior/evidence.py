@@ -20,14 +20,14 @@ def best_source(self: "Posterior") -> Source:
 
 
 def log_evidence(source: Source, rng: np.random.Generator) -> float:
-    """From the grid or, given draws, by importance sampling from a Student t that is fitted to them."""
+    """From the grid or, given draws, by importance sampling from Student t variables fitted to them."""
     if not isinstance(source, Draws):
         return grid.log_evidence(source)
     from scipy import stats
 
-    count, centre = int(np.clip(5e7 / source.hierarchy.terms, 500, 40_000)), source.u.mean(axis=0)
-    root = np.linalg.cholesky(np.atleast_2d(np.cov(source.u.T)))
-    proposal = stats.multivariate_t(np.zeros(len(centre)), df=5)
-    z = proposal.rvs(count, rng).reshape(count, -1)
-    log_ratio = source.hierarchy.log_posterior(centre + z @ root.T) - proposal.logpdf(z)
-    return float(special.logsumexp(log_ratio) - np.log(count) + np.log(np.diag(root)).sum())
+    centre, root = source.u.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(source.u.T)))
+    # A costly likelihood comes with a nearly normal posterior, for which a few evenly spread points are enough.
+    power = int(np.clip(np.log2(5e6 / source.hierarchy.terms), 6 if len(centre) <= 4 else 9, 15))
+    z = stats.t.ppf(stats.qmc.Sobol(len(centre), rng=rng).random_base2(power), df=5)
+    log_ratio = source.hierarchy.log_posterior(centre + z @ root.T) - stats.t.logpdf(z, df=5).sum(axis=1)
+    return float(special.logsumexp(log_ratio) - np.log(len(z)) + np.log(np.diag(root)).sum())
