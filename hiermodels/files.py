@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +15,18 @@ type PathLike = str | os.PathLike[str]
 
 def check_writable(path: PathLike) -> Path:
     """The file that ``path`` leads to, or an error if it could not be written."""
-    target = Path(path).expanduser().resolve()
-    if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
-        raise DataError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-    if not target.parent.is_dir():
-        raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
-    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
-        raise DataError(f"Cannot write {path}: permission denied. Choose another place.")
+    try:
+        target = Path(path).expanduser().resolve()
+        if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
+            raise DataError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+        if not target.parent.is_dir():
+            raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise DataError(f"Cannot write {path}: it is read-only. Choose another name.")
+        # Permissions do not tell the whole story, on a network drive for one.
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
     return target
 
 

@@ -69,6 +69,11 @@ def test_an_example_prints_a_summary(run, exacts):
     assert result == (0, repr(exacts["pumps"].summary(rows=None)) + "\n", "")
 
 
+def test_an_example_takes_other_priors_and_pooling(run):
+    table = run("example pumps --priors default --pooling complete --method exact --format csv").table
+    assert_close(table, hm.examples.pumps().replace(priors="default", pooling="complete").exact().groups())
+
+
 def test_json_is_strict_and_a_missing_moment_is_null(run, fits):
     document = run("example rat-tumors --seed 1 --format json").json
     population = {row["parameter"]: row for row in document["population"]}
@@ -135,6 +140,8 @@ def test_a_label_cannot_command_the_terminal(run):
         (f"{PUMPS} --prior 'tau=HalfNorml(1)'", "Did you mean 'HalfNormal'"),
         (f"{PUMPS} --encoding klingon", "klingon"),
         (f"{PUMPS} --save absent/fit.nc", "does not exist"),
+        (f"{PUMPS} --save {'x' * 300}", "Cannot write"),
+        ("effect-sizes hedges-g pumps.csv", "with --treated-mean."),
         (f"{PUMPS} --report .", "folder"),
         (f"{PUMPS} --report ./pumps.csv", "already uses"),
         (f"{PUMPS} --save out --report out", "already uses"),
@@ -158,6 +165,15 @@ def test_a_fit_that_fails_its_diagnostics_exits_1_and_still_prints(run):
     assert (result.status, result.json["diagnostics"]["ok"]) == (1, False)
     assert "Warning" in result.err
     assert run("summary fit.nc").status == 1
+
+
+def test_an_interrupt_exits_130_and_writes_nothing(run, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(hm.Model, "fit", interrupt)
+    assert run(f"{PUMPS} --save fit.nc") == (130, "", "")
+    assert not Path("fit.nc").exists()
 
 
 def test_a_saved_fit_is_summarised_and_reported(run):

@@ -1,12 +1,16 @@
 """Files as people save them give the clean file's result, or an error that names the cause."""
 
+import csv
 import datetime
 import io
 import sys
+import zipfile
 
 import openpyxl
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import hiermodels as hm
 from hiermodels import limits
@@ -117,7 +121,7 @@ def test_a_total_is_found_without_a_group_column(wards):
 
 @pytest.mark.parametrize("row", [("Total cases", 1300, 37376), ("All units", 1350, 37400), ("Average", 269, 7475)])
 def test_a_closing_summary_that_is_no_sum_is_refused_even_above_dropped_rows(wards, row):
-    with pytest.raises(hm.DataError, match=f"line 7 .*{row[0]}.*looks like a summary"):
+    with pytest.raises(hm.DataError, match=f"line 7, .{row[0]}. looks like a summary"):
         wards(lines([HEADER, *ROWS, row, ("provisional",)]), missing="drop")
 
 
@@ -133,6 +137,7 @@ def test_a_row_that_only_might_be_a_total_is_kept_with_a_note(wards, row):
     [
         ("", "is empty"),
         (lines([HEADER]), "no rows"),
+        (lines([HEADER, ("Total", 1350, 37400), *ROWS]), "line 2, .Total. looks like a summary"),
         (lines(number="{:,}".format), "line 3 has more cells than the header"),
         (lines().replace("Kings", '"Kings'), "line 4 has a quotation mark"),
         (lines().replace("Kings", '"Kings').replace("York", '"York"'), "line 4 has a quotation mark"),
@@ -201,6 +206,18 @@ def test_labels_are_the_text_in_the_file_unless_all_are_integers(wards, cells, l
     assert model.data["hospital"].tolist() == (labels or cells)
 
 
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    names=st.lists(st.text("a1 ,;\t|\"'=é", max_size=6).map("x{}y".format), min_size=1, max_size=4, unique=True),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+)
+def test_whatever_a_csv_writer_writes_is_read_back(names, separator, quoting):
+    rows, stream = [(name, i, 1000 + i) for i, name in enumerate(names)], io.StringIO()
+    csv.writer(stream, delimiter=separator, quoting=quoting).writerows([HEADER, *rows])
+    assert rows_of(hm.beta_binomial(io.StringIO(stream.getvalue()), **COLUMNS)) == rows
+
+
 def test_labels_that_differ_only_in_case_are_pointed_out(wards):
     assert "'Leeds', 'leeds' differ only in case" in wards(lines([HEADER, *ROWS, ("leeds", 1, 9)])).notes[0]
 
@@ -260,6 +277,16 @@ def test_a_wide_workbook_may_have_dates_for_headers(workbook):
     data = hm.linear_growth(path, group="rat", wide=True).data
     assert data["time"].dt.date.tolist() == days * 2
     assert data["value"].tolist() == [10, 12, 15, 11, 14, 15]
+
+
+def test_an_opendocument_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in (HEADER, *ROWS))
+    with zipfile.ZipFile(tmp_path / "data.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="data">{rows}</table:table>')
+    assert rows_of(hm.beta_binomial(tmp_path / "data.ods", **COLUMNS)) == ROWS
 
 
 def test_a_stray_cell_that_would_exhaust_memory_is_refused(workbook):

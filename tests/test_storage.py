@@ -207,3 +207,16 @@ def test_foreign_newer_and_absent_files_are_told_apart(path):
     for name, message in {"fit.nc": "Upgrade", "foreign.nc": "not a fit saved by", "x.nc": "no such file"}.items():
         with pytest.raises(hm.DataError, match=message):
             hm.load(path.with_name(name))
+
+
+@pytest.mark.parametrize("name", ["beta_binomial", "gamma_poisson", "normal_normal", "linear_growth", "exact"])
+def test_a_file_from_the_first_release_gives_its_numbers(name):
+    fit, expected = hm.load(SAVED / f"{name}.nc"), json.loads((SAVED / f"{name}.json").read_text(encoding="utf-8"))
+    for question in ("population", "groups", "new_group"):
+        table, saved = getattr(fit, question)(), expected[question]
+        assert [str(key) for key in table.index] == saved["index"]
+        np.testing.assert_allclose(table[saved["columns"]], np.array(saved["data"], float), rtol=1e-5)
+    for variable, draws in expected["last draws"].items():
+        np.testing.assert_allclose(fit.idata[variable][-1, -1], draws, rtol=1e-6)
+    assert {key: repr(prior) for key, prior in fit.model.priors.items()} == expected["priors"]
+    assert fit.model.data.to_csv(index=False, lineterminator="\n") == expected["data"]

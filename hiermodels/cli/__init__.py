@@ -1,6 +1,7 @@
 """The command line. Results go to stdout and all else to stderr. Exit 2 is bad input, and 1 a failed fit."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,8 +21,11 @@ from hiermodels.cli.options import (
     Format,
     Method,
     Missing,
+    OnePrior,
     Output,
+    Pooling,
     Printing,
+    Priors,
     Reading,
     StudyColumns,
 )
@@ -34,6 +38,7 @@ app = App(
     default_parameter=Parameter(negative=(), json_dict=False, json_list=False),
     result_action="return_value",
     exit_on_error=False,
+    suppress_keyboard_interrupt=False,
     # Markdown would load a parser and a highlighter, which take as long as the rest of --help.
     help_format="plaintext",
 )
@@ -158,6 +163,9 @@ def example(
     name: Literal["rat-tumors", "pumps", "eight-schools", "rat-growth"],
     /,
     *,
+    priors: Priors = "textbook",
+    prior: OnePrior = None,
+    pooling: Pooling = "partial",
     method: Method | None = None,
     output: Output | None = None,
 ) -> int:
@@ -166,7 +174,7 @@ def example(
     Args:
         name: The data set.
     """
-    return _commands().example(name, method or Method(), output or Output())
+    return _commands().example(name, priors, prior, pooling, method or Method(), output or Output())
 
 
 @app.command(sort_key=6, alias=["summarise", "summarize"])
@@ -318,6 +326,12 @@ def say(text: object) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def _with_options(message: str) -> str:
+    """The library's advice names keywords, such as time=, where a user of the command line needs --time."""
+    keyword = r"(?<= )((?:treated|control)_[a-z]+|lower|upper|value|time|covariate)=(?=\.| [a-z])"
+    return re.sub(keyword, lambda match: "--" + match[1].replace("_", "-"), message)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
@@ -332,7 +346,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except (ValueError, OSError) as error:
-            say(f"Error: {error}")
+            say(f"Error: {_with_options(str(error))}")
             return 2
         except KeyboardInterrupt:
             return 130

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import hiermodels as hm
+from hiermodels import batch
 from hiermodels.cli import output, say
-from hiermodels.cli.options import Common, Method, Modelling, Output, Reading, StudyColumns
+from hiermodels.cli.options import Common, Method, Output, Reading, StudyColumns
 from hiermodels.families import FAMILIES
 from hiermodels.posterior import ladder
 from hiermodels.posterior import scale as scales
-from hiermodels.posterior.base import Posterior
 
 CLUSTER_WAIT_SECONDS = 15
 
 
-def _priors(family: str, modelling: Modelling) -> Any:
+def _priors(family: str, base: str, entries: list[str] | None) -> Any:
     given = {}
-    for entry in modelling.prior or ():
+    for entry in entries or ():
         # A coefficient's name may itself hold brackets.
         match = re.fullmatch(r"(.+?)[=~]\s*([\w.-]+\s*(\(.*\))?)\s*", entry)
         if not match:
@@ -30,8 +30,8 @@ def _priors(family: str, modelling: Modelling) -> Any:
         if name in given:
             raise ValueError(f"--prior gives {name!r} twice. Keep one.")
         given[name] = hm.priors.parse(match[2])
-    if not given or modelling.priors == "default":
-        return given or modelling.priors
+    if not given or base == "default":
+        return given or base
     return FAMILIES[family].textbook | given
 
 
@@ -49,15 +49,9 @@ def _check_options(method: Method, shown: Output, inputs: list[Path], by: list[s
     output.check_paths([shown.save, shown.report], inputs)
 
 
-def _solve(model: hm.Model, method: Method) -> Posterior:
-    if method.method == "nuts":
-        return model.fit(seed=method.seed, **method.sampling)
-    return model.exact() if method.method == "exact" else model.empirical_bayes()
-
-
 def _run(model: hm.Model, method: Method, shown: Output) -> int:
     scales.check(shown.shown["scale"], model.hierarchy)
-    posterior = _solve(model, method)
+    posterior = batch.solve(model, method.method, method.seed, **method.sampling)
     if shown.save:
         say(f"Saved {posterior.save(shown.save)}")
     if shown.report:
@@ -82,8 +76,8 @@ def analyse(family: str, file: Path, common: Common | None, **columns: Any) -> i
     common = common or Common()
     modelling, method, shown, by = common.modelling, common.method, common.output, _names(common.modelling.by)
     _check_options(method, shown, [file], by)
-    options: dict[str, Any] = {"missing": common.missing, "priors": _priors(family, modelling)}
-    options |= columns | asdict(common.reading)
+    options: dict[str, Any] = {"priors": _priors(family, modelling.priors, modelling.prior)}
+    options |= columns | asdict(common.reading) | {"missing": common.missing}
     options |= {"covariates": _names(modelling.covariates), "categorical": _names(modelling.categorical)}
     if not by:
         return _run(getattr(hm, family)(file, pooling=modelling.pooling, **options), method, shown)
@@ -93,9 +87,10 @@ def analyse(family: str, file: Path, common: Common | None, **columns: Any) -> i
     return output.many(fits, len(by), shown.format)
 
 
-def example(name: str, method: Method, shown: Output) -> int:
+def example(name: str, priors: str, prior: list[str] | None, pooling: str, method: Method, shown: Output) -> int:
     _check_options(method, shown, [], [])
-    return _run(getattr(hm.examples, name.replace("-", "_"))(), method, shown)
+    model = getattr(hm.examples, name.replace("-", "_"))()
+    return _run(model.replace(priors=_priors(model.family, priors, prior), pooling=pooling), method, shown)
 
 
 def effect_sizes(

@@ -14,18 +14,24 @@ Missing = Annotated[
     Literal["raise", "drop"],
     Parameter(group=READING, help="Stop at missing values, or drop their rows and say how many."),
 ]
+Priors = Annotated[Literal["default", "textbook"], Parameter(group=MODEL, help="The set of hyperpriors.")]
+OnePrior = Annotated[
+    list[str] | None,
+    Parameter(group=MODEL, help='Replace one prior, as in --prior "tau=HalfNormal(0.5)". May be repeated.'),
+]
+Pooling = Annotated[
+    Literal["partial", "complete", "none"],
+    Parameter(group=MODEL, help="The hierarchy, one common effect, or each group alone."),
+]
 Format = Literal["table", "csv", "json"]
 
 
 @Parameter(name="*", group=MODEL)
 @dataclass
 class Modelling:
-    priors: Literal["default", "textbook"] = "default"
-    "The set of hyperpriors."
-    prior: list[str] | None = None
-    'Replace one prior, as in --prior "tau=HalfNormal(0.5)". May be repeated.'
-    pooling: Literal["partial", "complete", "none"] = "partial"
-    "The hierarchy, one common effect, or each group alone."
+    priors: Priors = "default"
+    prior: OnePrior = None
+    pooling: Pooling = "partial"
     covariates: Annotated[Columns, Parameter(alias="--covariate")] = None
     "Columns that describe whole groups."
     categorical: Columns = None

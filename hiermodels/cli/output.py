@@ -23,10 +23,9 @@ MOST_GROUPS_SHOWN = 100
 
 def write(text: str) -> None:
     """As UTF-8 whatever the locale, so that a label is never lost on its way to a file."""
-    text = text.removesuffix("\n") + "\n"
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+    print((printable(text) if sys.stdout.isatty() else text).removesuffix("\n"))
 
 
 def table(frame: pd.DataFrame, format: Format) -> None:

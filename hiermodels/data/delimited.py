@@ -36,7 +36,9 @@ def read(stream: BinaryIO, name: str, wanted: Sequence[Any], encoding: str | Non
         raise DataError(f"{name} has no header in its first {header.WITHIN} lines.")
     limits.check_cells(lines * width, name, limits.CELLS)
     if b' "' in content:
-        content = re.sub(rb'(?m)(^|[%b]) +"(?!"[^%b\n])' % ((separator.encode(),) * 2), rb'\1"', content[offset:])
+        # Arrow takes a quotation mark after a space for text.
+        quoted_cell = rb'(?<![^%b\n]) *("(?:[^"]++|"")*+")' % separator.encode()
+        content = re.sub(quoted_cell, rb"\1", content[offset:])
         offset = 0
     cells = _parse(pa.py_buffer(content)[offset:], separator, width, name, start)
     if b'"' in content:

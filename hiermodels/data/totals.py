@@ -24,7 +24,7 @@ def without_totals(
 ) -> tuple[Table, list[str]]:
     """Leave out rows that a word suggests and the sums prove to be totals, and say which.
 
-    A file that closes with a summary which is not a sum is refused. Any other suspect row is kept, with a note.
+    A file that opens or closes with a summary which is not a sum is refused. Other suspects are kept, with a note.
     """
     numeric = [name for name, kind in roles.values() if not kind.time]
     if len(table) < 3 or not numeric:
@@ -48,11 +48,12 @@ def without_totals(
 
     filled = np.any([~np.isnan(x) for x in columns], axis=0)
     last = len(table) - 1 - int(filled[::-1].argmax())
-    if table.from_file and last in suspects and _reads_as_summary(suspects[last], columns, last):
-        raise DataError(
-            f"The last row, {_name(table, last, suspects)}, looks like a summary, but it is not the sum of the others. "
-            "Delete it. If it is a real group, move it up."
-        )
+    for row, word in suspects.items() if table.from_file else ():
+        if (row == last and SUMMARY.fullmatch(word)) or (counted and row in (0, last) and _is_near_sum(columns, row)):
+            raise DataError(
+                f"In {table.place(row)}, {word!r} looks like a summary, but it is not the sum of the others. "
+                "Delete it. If it is a real group, move it in among the others."
+            )
     doubts = [
         f"Kept {_name(table, row, suspects)} as data. Delete it if it summarises other rows."
         for row, word in suspects.items()
@@ -111,10 +112,9 @@ def _is_unlabelled(table: Table, row: int) -> bool:
     return table.from_file and np.flatnonzero(table.frame.iloc[table.rows, 0] == "").tolist() == [row]
 
 
-def _reads_as_summary(word: str, columns: Sequence[np.ndarray], row: int) -> bool:
-    """A name such as "Total hip replacement" counts only in a row that is near the sum of the others."""
-    near = all(abs(np.nansum(x) - 2 * x[row]) <= 0.1 * abs(x[row]) for x in columns)
-    return near or bool(SUMMARY.fullmatch(word))
+def _is_near_sum(columns: Sequence[np.ndarray], row: int) -> bool:
+    """As a total is when small counts have been withheld, and a group called "Total hip replacement" is not."""
+    return all(abs(np.nansum(x) - 2 * x[row]) <= 0.1 * abs(x[row]) for x in columns)
 
 
 def _name(table: Table, row: int, suspects: Mapping[int, str]) -> str:
