@@ -1,6 +1,6 @@
 """How well each pooling predicts the rest of the 1970 season from 18 players' first 45 at-bats.
 
-    python benchmarks/baseball.py baseball_1970.csv
+    python -m benchmarks.baseball baseball_1970.csv
 
 The file has the columns player, hits, at_bats, remaining_hits and remaining_at_bats (Efron and Morris 1975).
 """

@@ -142,10 +142,12 @@ def test_with_many_groups_the_prior_makes_little_difference(fits):
     assert "makes little difference" in repr(result)
 
 
-def test_a_fit_reweights_its_draws_to_the_answer_of_a_refit():
+@pytest.mark.parametrize("solve", [lambda model: model.fit(seed=1), lambda model: model.exact()], ids=["fit", "exact"])
+def test_reweighted_draws_give_the_answer_of_a_refit(solve, monkeypatch):
+    monkeypatch.setattr(sensitivity, "COSTLY_TERMS", 0)
     model = hm.examples.rat_tumors().replace(priors="default")
     given = {"tau": hm.priors.HalfNormal(0.5)}
-    reweighted, refit = sensitivity._under(model.fit(seed=1), given), model.replace(priors=given).exact()
+    reweighted, refit = sensitivity._under(solve(model), given), model.replace(priors=given).exact()
     assert isinstance(reweighted.source, Draws)
     own, true, before = (p.population().loc["tau"] for p in (reweighted, refit, model.exact()))
     error = 4 * true["sd"] / np.sqrt(1500)

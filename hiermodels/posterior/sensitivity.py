@@ -10,6 +10,7 @@ from scipy import special
 
 from hiermodels import priors
 from hiermodels.families.hierarchy import rounded
+from hiermodels.inference.grid import AdaptiveGrid
 from hiermodels.inference.points import Draws
 from hiermodels.posterior import ladder, tables
 from hiermodels.posterior.evidence import best_source, log_evidence
@@ -25,6 +26,7 @@ MATERIAL_CHANGE = 0.25
 TOLERANCE = 1e-3
 # The effective share of the draws that reweighting to another prior must leave.
 LEAST_OVERLAP = 0.75
+COSTLY_TERMS = 5000
 PROBS = ladder.interval(0.95)
 
 
@@ -40,6 +42,15 @@ class Sensitivity:
         return f"{as_text(self.table)}\n\n{textwrap.fill(self.statement, WIDTH)}"
 
 
+def _draws(self: "Posterior") -> np.ndarray | None:
+    """Unconstrained draws from a fit, or from a grid that would be slow to make again."""
+    if isinstance(self.source, Draws):
+        return self.source.u
+    if isinstance(self.source, AdaptiveGrid) and self.hierarchy.terms > COSTLY_TERMS:
+        return self.hierarchy.unconstrain(self.source.resample(40_000, self.rng("other priors")))
+    return None
+
+
 def _under(self: "Posterior", given: dict[str, priors.Prior]) -> "Posterior":
     """The posterior under other priors. Draws that suit it are resampled, which saves compiling another graph."""
     from hiermodels.posterior.base import Posterior
@@ -47,8 +58,8 @@ def _under(self: "Posterior", given: dict[str, priors.Prior]) -> "Posterior":
     model, own = self.model.replace(priors=given), self.hierarchy
     other = model.hierarchy
     changed = [name for name, prior in other.priors.items() if prior != own.priors.get(name)]
-    if isinstance(self.source, Draws) and other.supports == own.supports and set(changed) <= set(own.sampled):
-        u = self.source.u
+    comparable = other.supports == own.supports and set(changed) <= set(own.sampled)
+    if comparable and (u := _draws(self)) is not None:
         values, log_ratio = own.constrain(u), np.zeros(len(u))
         for name in changed:
             at = values[name], values.get(f"1-{name}", values[name])
