@@ -1,5 +1,7 @@
 """The command line. Results go to stdout and all else to stderr. Exit 2 is bad input, and 1 a failed fit."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -333,6 +335,10 @@ def _with_options(message: str) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        # As a program: collecting among the objects that imports make, and again at exit, only adds to the wait.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
