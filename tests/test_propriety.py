@@ -72,6 +72,7 @@ IMPROPER = {
     "flat on alpha and beta": rates([1, 3, 2], priors={"alpha": "Flat()", "beta": "Flat()"}),
     "no events": counts([0, 0, 0]),
     "no events, pooled": counts([0, 0, 0], pooling="complete"),
+    "no events, pooled, textbook": counts([0, 0, 0], pooling="complete", priors="textbook"),
     "flat on the mean rate": counts([4, 1, 9], priors={"mu": "Flat()"}),
     "flat on log tau for counts": counts([4, 1, 9], priors={"tau": "LogFlat()"}),
     "flat on gamma's alpha and beta": counts([4, 1, 9], priors={"alpha": "Flat()", "beta": "Flat()"}),
@@ -108,7 +109,7 @@ def test_an_accepted_posterior_has_finite_mass(case):
     assert is_finite(hierarchy)
 
 
-@pytest.mark.parametrize("case", [case for case in IMPROPER if case != "no events, pooled"])
+@pytest.mark.parametrize("case", [case for case in IMPROPER if IMPROPER[case].hierarchy.dimensions])
 def test_a_refused_posterior_has_infinite_mass(case):
     assert not is_finite(IMPROPER[case].hierarchy)
 

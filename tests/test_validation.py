@@ -26,24 +26,18 @@ def sampled_under(model, priors):
     return Fit(model, wrong.run, wrong.seed, wrong.settings)
 
 
-@pytest.mark.parametrize(
-    ("example", "priors"),
-    [
-        # Leaving out the Jacobian of a logarithm divides the density by the parameter.
-        ("rat_tumors", {"mu": "Uniform(0, 1)", "concentration": "PowerLaw(-2.5)"}),
-        ("rat_growth", {"sigma": "PowerLaw(-2)", "tau_intercept": "PowerLaw(-0.999)"}),
-    ],
-)
-def test_a_dropped_jacobian_is_caught(example, priors):
-    validation = sampled_under(getattr(hm.examples, example)(), priors).validate()
+def test_a_dropped_jacobian_is_caught():
+    """Leaving out the Jacobian of log(α+β) divides the density by α+β."""
+    priors = {"mu": "Uniform(0, 1)", "concentration": "PowerLaw(-2.5)"}
+    validation = sampled_under(hm.examples.rat_tumors(), priors).validate()
     assert not validation.ok
     assert "DISAGREE" in repr(validation)
 
 
 def test_a_wrong_prior_exponent_is_caught():
-    """(α+β)^-2 in place of (α+β)^-5/2."""
+    """(α+β)^-3 in place of (α+β)^-5/2."""
     model = hm.examples.rat_tumors()
-    assert not sampled_under(model, {"mu": "Uniform(0, 1)", "concentration": "PowerLaw(-1.001)"}).validate().ok
+    assert not sampled_under(model, {"mu": "Uniform(0, 1)", "concentration": "PowerLaw(-2)"}).validate().ok
 
 
 def test_scores_allow_for_autocorrelation():

@@ -66,7 +66,7 @@ class GammaPoissonHierarchy(CountHierarchy):
 
     def _rays(self) -> list[Ray]:
         """Directions in (log α, log β), starting with the two that ``_orders`` adjusts."""
-        events, with_events = self.totals[0], np.count_nonzero(self.stats["events"])
+        events, with_events = self.totals[0], int(np.count_nonzero(self.stats["events"]))
         if self.pooling != "partial":
             return [Ray({"mu": -1}, -events, NO_EVENTS, ("mu",))] * (self.pooling == "complete")
         least_alpha = self.supports["alpha"][0] if "alpha" in self.supports else self.supports["tau"][1] ** -2

@@ -53,13 +53,8 @@ class Grid(Source):
 
     def _nodes(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> tuple[np.ndarray, np.ndarray]:
         kept = np.nonzero(log_mass > log_mass.max() - depth)
-        return self.place([axis[index] for axis, index in zip(axes, kept, strict=True)]), special.softmax(
-            log_mass[kept]
-        )
-
-    def _rule(self, axes: Sequence[np.ndarray], log_mass: np.ndarray, depth: float) -> Rule:
-        u, weights = self._nodes(axes, log_mass, depth)
-        return Rule(self.points_at(u), weights)
+        u = self.place([axis[index] for axis, index in zip(axes, kept, strict=True)])
+        return u, special.softmax(log_mass[kept])
 
     @cached_property
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -225,7 +220,8 @@ class AdaptiveGrid(Grid):
         return cells[:2] + [partial(self._resampled, steps[-len(self.axes) :]) for steps in RULE_STEPS]
 
     def _resampled(self, steps: Sequence[float]) -> Rule:
-        return self._rule(*self._respaced(steps), 24)
+        u, weights = self._nodes(*self._respaced(steps), 24)
+        return Rule(self.points_at(u), weights)
 
     def _respaced(self, steps: Sequence[float | None]) -> tuple[list[np.ndarray], np.ndarray]:
         """The axes and the log mass with other steps. None leaves an axis as it is."""

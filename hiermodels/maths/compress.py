@@ -59,8 +59,8 @@ def compress_panels(
     places[order] = np.arange(len(order))
     members = np.argsort(places[codes])
     points, places = points[order], places[codes[members]]
-    ends = np.cumsum(np.bincount(panels)[crowded])
-    size = max(1, CHUNK_VALUES // (prod(counts) + rows.shape[1] ** 2))
+    ends: list[int] = np.cumsum(np.bincount(panels)[crowded]).tolist()
+    size: int = max(1, CHUNK_VALUES // (prod(counts) + rows.shape[1] ** 2))
     for start, end in zip([0, *ends], ends, strict=False):
         axes = [_Axis(*axis) for axis in zip(points[start:end].T, counts, logged, strict=True)]
         total = np.zeros((prod(len(axis.nodes) for axis in axes), rows.shape[1] ** 2))

@@ -71,9 +71,6 @@ class CountHierarchy(CountMarginal):
             return self.effect(points, stats).sample(rng)[..., None]
         return self.effect_type.unlink(self.centre(points, stats))[..., None]
 
-    def centre(self, points: Points, stats: Stats, functional: np.ndarray | None = None) -> np.ndarray:
-        return points["centre"][:, None] + points["coefficients"] @ stats["design"][:, 1:].T
-
     def side_of_centre(
         self, points: Points, stats: Stats, functional: np.ndarray, design: np.ndarray, margin: float, below: bool
     ) -> np.ndarray:

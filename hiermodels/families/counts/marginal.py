@@ -158,9 +158,9 @@ class CountMarginal(Hierarchy):
 
     def replacing(self, replacements: dict[str, Prior]) -> dict[str, Prior]:
         cure = super().replacing(replacements)
-        if "tau" in replacements:
-            return {name: prior for name, prior in cure.items() if name not in ("alpha", "beta", "concentration")}
-        return cure
+        displaces = {"mu": ("alpha", "beta"), "tau": ("alpha", "beta", "concentration")}
+        displaced = {name for new in replacements for name in displaces.get(new, ())}
+        return {name: prior for name, prior in cure.items() if name not in displaced}
 
     def _unidentified(self) -> tuple[np.ndarray, str]:
         return self._updated(*self.jeffreys, self.stats)[1] == 0, "some exposure"
@@ -194,6 +194,9 @@ class CountMarginal(Hierarchy):
 
     def _updated(self, a: Any, b: Any, stats: Stats, sign: int = 1) -> tuple[np.ndarray, np.ndarray]:
         return a + sign * stats["events"], b + sign * self._rest(stats["events"], stats["size"])
+
+    def centre(self, points: Points, stats: Stats, functional: np.ndarray | None = None) -> np.ndarray:
+        return points["centre"][:, None] + points["coefficients"] @ stats["design"][:, 1:].T
 
     def _population(self, points: Points, stats: Stats, included: bool = True) -> Distribution:
         """The distribution of each group's rate before its own data."""
