@@ -135,9 +135,7 @@ class Model:
         Each box reaches ``half_width`` each way from a rough estimate, in logs (logits, if bounded) of the parameters.
         """
         check_whole("steps", steps)
-        return pd.DataFrame(grid.mass_by_range(self.hierarchy, steps), columns=["half_width", "log_mass"]).set_index(
-            "half_width"
-        )
+        return pd.DataFrame(grid.mass_by_range(self.hierarchy, steps)).set_index("half_width")
 
     def to_pymc(self, marginal: bool = False) -> Any:
         """The joint ``pm.Model``, or with ``marginal`` the one that ``fit()`` samples (the joint, if that is none)."""

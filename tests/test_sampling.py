@@ -148,6 +148,13 @@ def test_a_poor_change_of_coordinates_leaves_the_posterior_alone(monkeypatch):
     assert hm.examples.pumps().fit(seed=1).validate().ok
 
 
+def test_the_change_of_coordinates_reaches_a_spread_that_rare_events_leave_open():
+    model = hm.beta_binomial({"y": [0, 1, 5, 2], "n": [1e6, 1e5, 1e7, 1e6]}, successes="y", trials="n")
+    fit = model.fit(seed=1)
+    assert fit.run.statistics["n_steps"].mean() < 8
+    assert fit.validate().ok
+
+
 def test_an_interrupt_is_never_passed_off_as_a_fit(monkeypatch):
     run = nuts.Sampler.run
 

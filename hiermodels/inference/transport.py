@@ -107,9 +107,15 @@ def _climb(
     count = axes.shape[1]
     stencil = 0.5 * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
     mass, live = np.full(len(base), -np.inf), np.arange(len(base))
+    highest, summit = np.full(len(base), -np.inf), at.copy()
     for attempt in range(30):
         points = base[live, None] + (at[live, None] + stencil * sd[live, None]) @ axes.T
         values = f(points.reshape(-1, base.shape[1])).reshape(len(live), -1)
+        # Where a level stretch ends in a cliff, Newton's step lands far down it. Go half way back.
+        fell = values[:, 0] < highest[live] - 1
+        fallen, live, values = live[fell], live[~fell], values[~fell]
+        at[fallen], sd[fallen] = (at[fallen] + summit[fallen]) / 2, sd[fallen] / 2
+        highest[live], summit[live] = values[:, 0], at[live]
         up, down = values[:, 1 : 1 + count] - values[:, :1], values[:, 1 + count :] - values[:, :1]
         usable = np.isfinite(up + down)
         bend = np.where(usable, np.clip(-4 * (up + down), 1 / 100, 1e4), 16)
@@ -123,7 +129,7 @@ def _climb(
         hopeless = (
             mass[live] + np.where(usable, (up - down) ** 2 / bend, 0).sum(axis=1) < max(best, mass.max()) - 2 * RELEVANT
         )
-        live = live[~settled & ~hopeless & np.isfinite(values[:, 0])]
+        live = np.concatenate([fallen, live[~settled & ~hopeless & np.isfinite(values[:, 0])]])
         if not len(live):
             break
     return mass

@@ -67,7 +67,8 @@ class Fit(Posterior):
         return simulation.tree(self.run.statistics, {"inference_library": "hiermodels", "method": self.method})
 
     def solve(self, hierarchy: Hierarchy) -> Source:
-        if hierarchy.has_grid and hierarchy.terms * (3000 if hierarchy.dimensions <= 2 else 50_000) < CHEAP_GRID:
+        nodes = 3000 if hierarchy.dimensions <= 2 else 50_000
+        if not hierarchy.dimensions or (hierarchy.has_grid and nodes * hierarchy.terms < CHEAP_GRID):
             return super().solve(hierarchy)
         hierarchy.require_proper()
         run = nuts.Sampler(hierarchy).run(1000, 4, nuts.ATTEMPTS[1], self.seed % 2**63, None)
