@@ -170,21 +170,22 @@ def _on_cluster(client: Any, batches: list[Any], job: Job) -> Iterator[list[tupl
     from distributed import as_completed
 
     futures = client.map(_fit_some, batches, job=job, pure=False)
-    batch_of = {future.key: batch for future, batch in zip(futures, batches, strict=True)}
+    batch_of, lost = {future.key: batch for future, batch in zip(futures, batches, strict=True)}, []
     try:
         for future in as_completed(futures, loop=client.loop):
             try:
                 yield future.result()
-            # The scheduler has already tried other workers. Find the slice at fault, and keep its neighbours.
-            except Exception as error:
-                batch = batch_of[future.key]
-                yield from (
-                    _on_cluster(client, [[task] for task in batch], job)
-                    if len(batch) > 1
-                    else [[(batch[0][0], _failure(error))]]
-                )
+            except Exception:
+                lost += batch_of[future.key]
     finally:
         client.cancel(futures)
+    # Dask blames every task that a dying worker held. Running these one at a time finds the slice at fault.
+    for task in lost:
+        future = client.submit(_fit_some, [task], job=job, pure=False)
+        try:
+            yield future.result()
+        except Exception as error:
+            yield [(task[0], _failure(error))]
 
 
 def _run(

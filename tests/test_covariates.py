@@ -185,12 +185,12 @@ def test_adjusted_questions_ignore_what_the_covariates_explain():
 
 
 def log_rising(a, k):
-    """log Γ(a + k) − log Γ(a). SciPy's beta-binomial loses its digits at the very large a that separation gives."""
+    """log Γ(a + k) − log Γ(a). SciPy's compound distributions lose their digits when a is very large."""
     return np.where(k > 0, special.gammaln(k) - special.betaln(a, k), 0)
 
 
 def reference(family, data, fit, count=20_000):
-    """The default model written afresh with SciPy: importance weights and draws. The fit only shapes the proposal."""
+    """The default model written afresh: importance weights and draws. The fit only shapes the proposal."""
     link = special.logit if family == "beta_binomial" else np.log
     drawn = fit.idata.posterior.dataset.stack(sample=("chain", "draw"))
     u = np.vstack([link(drawn["mu"]), np.log(drawn["tau"]), drawn["coefficient"]])
@@ -209,7 +209,8 @@ def reference(family, data, fit, count=20_000):
     else:
         mu, expected = np.exp(centre), np.exp(centres)
         a, b = tau**-2, tau**-2 / expected
-        likelihood, theta = stats.nbinom.logpmf(y, a, b / (b + size)), stats.gamma(a + y, scale=1 / (b + size))
+        likelihood = log_rising(a, y) - a * np.log1p(size / b) - y * np.log1p(b / size)
+        theta = stats.gamma(a + y, scale=1 / (b + size))
     weights = special.softmax(np.nan_to_num(prior[:, 0] + likelihood.sum(axis=1), nan=-np.inf) - proposal.logpdf(u))
     return weights, {"mu": mu, "tau": tau, "age": age, "kind[b]": kind}, theta, expected
 
