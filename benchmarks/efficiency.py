@@ -40,7 +40,7 @@ def _ours(case: Case) -> peers.Run:
 
 
 def _with_diagnostics(prepare: Callable[..., peers.Run], case: Case, form: str) -> peers.Run:
-    """A peer also pays for R-hat and ESS, by the same functions that ``fit()`` calls."""
+    """A peer also pays for R-hat and ESS, by ArviZ's array functions."""
     run = prepare(case.family, case.arrays(), form)
 
     def diagnosed(seed: int) -> tuple[peers.Draws, float]:

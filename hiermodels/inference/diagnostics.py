@@ -77,17 +77,26 @@ class Diagnostics:
         return self.advice
 
 
+def _normal_scores(halves: np.ndarray) -> np.ndarray:
+    from scipy import special, stats
+
+    flat = halves.reshape(len(halves), -1)
+    return special.ndtri((stats.rankdata(flat, axis=1) - 3 / 8) / (flat.shape[1] + 1 / 4)).reshape(halves.shape)
+
+
 def diagnose(draws: Mapping[str, np.ndarray], statistics: Mapping[str, np.ndarray]) -> Diagnostics:
     """From draws and sampler statistics, each with shape (chains, draws)."""
     from arviz_stats.base import array_stats
 
     stacked = np.array(list(draws.values()))
-    # One chain is judged by its halves.
-    chains = stacked if stacked.shape[1] > 1 else stacked[:, 0, : stacked.shape[2] // 2 * 2].reshape(len(draws), 2, -1)
+    half = stacked.shape[2] // 2
+    halves = np.concatenate([stacked[..., :half], stacked[..., -half:]], axis=1)
     with np.errstate(all="ignore"):
+        # ArviZ's rank R-hat and bulk ESS would each rank the draws again, which is most of their cost.
+        scores = _normal_scores(np.concatenate([halves, np.abs(halves - np.median(halves, (1, 2), keepdims=True))]))
         measures = (
-            array_stats.rhat(chains),
-            array_stats.ess(stacked, method="bulk"),
+            array_stats.rhat(scores, method="identity").reshape(2, -1).max(axis=0),
+            array_stats.ess(scores[: len(draws)], method="identity"),
             array_stats.ess(stacked, method="tail", prob=(0.05, 0.95)),
         )
         bfmi = array_stats.bfmi(statistics["energy"])

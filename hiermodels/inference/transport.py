@@ -15,11 +15,18 @@ from hiermodels.maths import newton
 KNOTS = np.arange(-4.0, 5.0)
 MIDDLE = len(KNOTS) // 2
 STEEPNESS = 2.5
-# Ramp k rises with slope 1 between edges k and k + 1, and has rounded corners. The outer two go on as lines.
-EDGES = np.concatenate([[-100.0], KNOTS[1:-1], [100.0]])
-RAMPS = np.eye(len(EDGES) - 1, len(EDGES)) - np.eye(len(EDGES) - 1, len(EDGES), 1)
-AT_ZERO = RAMPS @ special.softplus(-STEEPNESS * EDGES) / STEEPNESS
+# The ramps rise with slope 1 between one edge and the next, and have rounded corners. The outer two go on as lines.
+EDGES = KNOTS[1:-1]
+RAMPS = len(EDGES) + 1
 
+
+def _hinged(z: np.ndarray) -> np.ndarray:
+    x = STEEPNESS * (z[..., None] - EDGES)
+    hinges = (np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x)))) / STEEPNESS
+    return -np.diff(hinges, prepend=z[..., None], append=0)
+
+
+AT_ZERO = _hinged(np.zeros(()))
 SCAN = 1.5 * np.sinh(np.linspace(-3.3, 3.3, 21))
 FAR = np.arange(-20.0, 21.0, 2.5)
 RELEVANT = 12.0
@@ -45,8 +52,8 @@ class Transport(NamedTuple):
 
     @classmethod
     def identity(cls, dimensions: int) -> "Transport":
-        zeros = np.zeros((dimensions, len(RAMPS)))
-        return cls(zeros[:, 0], zeros, zeros, np.zeros((*zeros.shape, len(RAMPS))), np.eye(dimensions))
+        zeros = np.zeros((dimensions, RAMPS))
+        return cls(zeros[:, 0], zeros, zeros, np.zeros((*zeros.shape, RAMPS)), np.eye(dimensions))
 
     def _slopes(self, first_ramps: np.ndarray) -> list[np.ndarray]:
         return [
@@ -56,18 +63,15 @@ class Transport(NamedTuple):
 
     def __call__(self, z: Any) -> np.ndarray:
         """``z`` has an array for each coordinate, and these broadcast together. The result has them on a last axis."""
-        ramps = [special.softplus(_arguments(x)) @ RAMPS.T / STEEPNESS - AT_ZERO for x in z]
+        ramps = [_hinged(x) - AT_ZERO for x in z]
         warped = [np.vecdot(slopes, own) for slopes, own in zip(self._slopes(ramps[0]), ramps, strict=True)]
         return self.origin + ramps[0] @ self.drift.T + np.stack(np.broadcast_arrays(*warped), axis=-1) @ self.mix.T
 
     def log_jacobian(self, z: Any) -> np.ndarray:
-        slopes = self._slopes(special.softplus(_arguments(z[0])) @ RAMPS.T / STEEPNESS - AT_ZERO)
-        rates = (np.vecdot(own, special.expit(_arguments(x)) @ RAMPS.T) for own, x in zip(slopes, z, strict=True))
+        slopes = self._slopes(_hinged(z[0]) - AT_ZERO)
+        steps = (-np.diff(special.expit(STEEPNESS * (x[..., None] - EDGES)), prepend=1, append=0) for x in z)
+        rates = (np.vecdot(own, step) for own, step in zip(slopes, steps, strict=True))
         return sum(map(np.log, rates)) + np.log(np.diag(self.mix)).sum()
-
-
-def _arguments(z: np.ndarray) -> np.ndarray:
-    return STEEPNESS * (z[..., None] - EDGES)
 
 
 def _quantiles(x: np.ndarray, log_density: np.ndarray) -> np.ndarray:

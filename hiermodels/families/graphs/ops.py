@@ -17,12 +17,13 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
-from hiermodels.inference.transport import AT_ZERO, EDGES, STEEPNESS
+from hiermodels.inference.transport import AT_ZERO, EDGES, RAMPS, STEEPNESS
 
 type Kernel = Callable[..., tuple[np.ndarray, np.ndarray]]
 
 JIT: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 SERIES_FROM = 10.0
+EDGE_FACTORS = np.exp(-STEEPNESS * EDGES)
 
 
 class Loop(Op):
@@ -113,16 +114,18 @@ def _transported(
     mix: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A ``Transport`` at one point."""
-    size, count = len(z), len(EDGES) - 1
+    size, count = len(z), RAMPS
     result, derivative = np.zeros(size + 1), np.zeros((size, size + 1))
     ramps = np.zeros((size, 3 * count))
     for i in range(size):
-        hinge, step = z[i] - EDGES[0], 1.0
+        # One exponential serves every edge. Far to the right, where it would overflow, the hinges are straight.
+        curved = min(z[i], 100.0)
+        hinge, step, growth = z[i], 1.0, np.exp(STEEPNESS * curved)
         for k in range(count):
-            x = STEEPNESS * (z[i] - EDGES[k + 1])
-            small = np.exp(-abs(x))
-            next_hinge = ((x if x > 0 else 0.0) + math.log1p(small)) / STEEPNESS
-            next_step = (1.0 if x > 0 else small) / (1 + small)
+            next_hinge = next_step = 0.0
+            if k < count - 1:
+                odds = growth * EDGE_FACTORS[k]
+                next_hinge, next_step = np.log(1 + odds) / STEEPNESS + (z[i] - curved), odds / (1 + odds)
             ramps[i, k], ramps[i, count + k] = hinge - next_hinge - AT_ZERO[k], step - next_step
             ramps[i, 2 * count + k] = STEEPNESS * (step * (1 - step) - next_step * (1 - next_step))
             hinge, step = next_hinge, next_step
@@ -133,7 +136,7 @@ def _transported(
             result[i] += drift[i, k] * ramps[0, k]
             derivative[0, i] += drift[i, k] * ramps[0, count + k]
             log_slope, change = log_slopes[i, k], 0.0
-            for m in range(count):
+            for m in range(count if i else 0):
                 log_slope += log_slope_drift[i, k, m] * ramps[0, m]
                 change += log_slope_drift[i, k, m] * ramps[0, count + m]
             slope = np.exp(log_slope)
