@@ -14,7 +14,7 @@ from hiermodels.families.hierarchy import Hierarchy, Points, take
 from hiermodels.maths import arrays
 
 # Saved fits regenerate large draws from the seed, so this and the streams' names are part of the file format.
-BLOCK_VALUES = 2**18
+BLOCK_VALUES = 2**16
 
 
 class Blocks(BackendArray):
@@ -37,16 +37,18 @@ class Blocks(BackendArray):
         chains, draws, places = np.arange(self.shape[0])[key[0]], np.arange(self.shape[1])[key[1]], self.places[key[2]]
         samples, columns = np.add.outer(chains * self.shape[1], draws), np.ravel(places)
         limits.check_draws(samples.size, len(columns))
-        result, order = np.empty((samples.size, len(columns)), self.dtype), np.argsort(columns, kind="stable")
+        # Column-major, so that each block is written in one piece.
+        result, order = np.empty((len(columns), samples.size), self.dtype), np.argsort(columns, kind="stable")
+        every = np.array_equal(samples.ravel(), np.arange(self.shape[0] * self.shape[1]))
 
         def fill(members: np.ndarray) -> None:
             start = columns[members[0]] // self.block * self.block
             block = self.make(slice(start, start + self.block))
-            result[:, members] = block[samples.ravel()][:, columns[members] - start]
+            result[members] = (block if every else block[samples.ravel()]).T[columns[members] - start]
 
         parts = np.split(order, np.flatnonzero(np.diff(columns[order] // self.block)) + 1)
         list(arrays.threaded(fill, parts if len(order) else []))
-        return result.reshape(samples.shape + np.shape(places))
+        return result.T.reshape(samples.shape + np.shape(places))
 
 
 class Simulation:
