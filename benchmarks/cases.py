@@ -92,4 +92,4 @@ def large(folder: Path | None) -> list[Case]:
             # The textbook prior supposes rates near one.
             case.frame["exposure"] *= case.frame["events"].sum() / case.frame["exposure"].sum()
         cases.append(case)
-    return [*cases, simulated("linear_growth", 3000)]
+    return cases

@@ -137,7 +137,7 @@ def small_table(cases: list[Case]) -> Iterator[list[str]]:
 
 
 def large_table(cases: list[Case]) -> Iterator[list[str]]:
-    """The subjects' own data fix their lines well, so the centred form is the better one."""
+    """Counts have only a centred form, and it is the better one for subjects whose own data fix their lines."""
     yield ["Data (groups)", "hiermodels", *PEERS, "Over the best joint model", "Over marginal Stan"]
     for case in cases:
         results = measure(case, 1, ("centred",))

@@ -23,6 +23,7 @@ def tables(folder: Path | None) -> dict[str, Callable[[], Iterator[list[str]]]]:
     return {
         "small": lambda: efficiency.small_table(cases.small(folder)),
         "large": lambda: efficiency.large_table(cases.large(folder)),
+        "large-growth": lambda: efficiency.large_table([cases.simulated("linear_growth", 3000)]),
         "second-data-set": waiting.second_data_set,
         "new-process": waiting.new_process,
         "start-up": waiting.start_up,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,19 @@ def parameters(family: str) -> tuple[str, ...]:
 def forms(family: str) -> tuple[str, ...]:
     """Beta and gamma populations have no non-centred form."""
     return ("centred", "noncentred") if family in ("normal_normal", "linear_growth") else ("centred",)
+
+
+def starting_values(family: str, data: dict[str, Any], form: str) -> dict[str, Any]:
+    """For growth, each group's own line. From a default start, chains on many groups can stick far from the data."""
+    if family != "linear_growth":
+        return {}
+    rows = [data["group"] == j + 1 for j in range(data["J"])]
+    slope, intercept = np.array([np.polyfit(data["x"][own], data["y"][own], 1) for own in rows]).T
+    lines = {"intercept": intercept, "slope": slope}
+    start = {f"mu_{name}": x.mean() for name, x in lines.items()} | {
+        f"tau_{name}": x.std() for name, x in lines.items()
+    }
+    return start | (lines if form == "centred" else {})
 
 
 def timed(sample: Callable[[int], Draws]) -> Run:

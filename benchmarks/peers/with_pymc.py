@@ -7,7 +7,7 @@ import arviz as az
 import nutpie
 import pymc as pm
 
-from benchmarks.peers import CHAINS, DRAWS, Draws, Run, parameters, timed
+from benchmarks.peers import CHAINS, DRAWS, Draws, Run, parameters, starting_values, timed
 
 
 def _normal(name: str, mean: Any, sd: Any, form: str, size: int) -> Any:
@@ -40,7 +40,8 @@ def graph(family: str, data: dict[str, Any], form: str) -> pm.Model:
 
 
 def prepare(family: str, data: dict[str, Any], form: str) -> Run:
-    compiled = nutpie.compile_pymc_model(graph(family, data, form), var_names=parameters(family))
+    start = starting_values(family, data, form)
+    compiled = nutpie.compile_pymc_model(graph(family, data, form), var_names=parameters(family), initial_points=start)
 
     def sample(seed: int) -> Draws:
         trace = nutpie.sample(

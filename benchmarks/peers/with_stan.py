@@ -10,7 +10,7 @@ from typing import Any
 import cmdstanpy
 import numpy as np
 
-from benchmarks.peers import CHAINS, DRAWS, Draws, Run, parameters, timed
+from benchmarks.peers import CHAINS, DRAWS, Draws, Run, parameters, starting_values, timed
 
 PROGRAMS = Path(__file__).with_name("stan")
 BUILD = Path(__file__).parents[2] / "build" / "stan"
@@ -31,7 +31,7 @@ def compiled(family: str, form: str) -> cmdstanpy.CmdStanModel:
 
 
 def prepare(family: str, data: dict[str, Any], form: str) -> Run:
-    model = compiled(family, form)
+    model, start = compiled(family, form), starting_values(family, data, form)
 
     def sample(seed: int) -> Draws:
         with tempfile.TemporaryDirectory() as folder:
@@ -41,6 +41,7 @@ def prepare(family: str, data: dict[str, Any], form: str) -> Run:
                 parallel_chains=os.cpu_count(),
                 iter_sampling=DRAWS,
                 seed=seed,
+                inits=start or None,
                 output_dir=folder,
                 show_progress=False,
             )

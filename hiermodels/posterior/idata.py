@@ -64,7 +64,11 @@ class Simulation:
     def _effects(self, block: slice, fresh: bool = False) -> np.ndarray:
         stats = take(self.hierarchy.stats, block)
         rng = seeds.stream(self.seed, "fresh effects" if fresh else "effects", int(block.start))
-        return self.hierarchy.draw_effects(self.points, self.hierarchy.unseen(stats["design"]) if fresh else stats, rng)
+        stats = self.hierarchy.unseen(stats["design"]) if fresh else stats
+        # Two effects need 2 × 2 matrices, so they take a quarter of the draws at a time to stay in the cache.
+        step = -(-np.prod(self.shape) // len(self.hierarchy.effects) ** 2)
+        pieces = (take(self.points, slice(start, start + step)) for start in range(0, np.prod(self.shape), step))
+        return np.concatenate([self.hierarchy.draw_effects(points, stats, rng) for points in pieces])
 
     def _likelihood(self, block: slice) -> np.ndarray:
         return self.hierarchy.group_log_likelihood(self.points, take(self.hierarchy.stats, block))
