@@ -3,6 +3,7 @@
 import _thread
 import io
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -155,7 +156,10 @@ def test_the_change_of_coordinates_reaches_a_spread_that_rare_events_leave_open(
     assert fit.validate().ok
 
 
-def test_an_interrupt_is_never_passed_off_as_a_fit(monkeypatch):
+def test_an_interrupt_is_never_passed_off_as_a_fit(monkeypatch, request):
+    # A run in the background starts with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     run = nuts.Sampler.run
 
     def interrupted(*arguments, **options):
