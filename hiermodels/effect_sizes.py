@@ -8,9 +8,7 @@ Zero cells: in a study with any, ``add`` (½ by default) is added to each of its
 These are the defaults of R's ``metafor::escalc``.
 """
 
-import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from scipy import special
 from hiermodels.data import labels, totals
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, Kind, Rule, Rules, collect
 from hiermodels.data.table import READING, Table, open_table
-from hiermodels.errors import DataError, check_probability, did_you_mean, listing
+from hiermodels.errors import DataError, check_probability, did_you_mean, listing, warn
 
 __all__ = [
     "from_confidence_interval",
@@ -54,7 +52,7 @@ def _read(
     table, notes = totals.without_totals(table, [], roles)
     rows = collect(table, [], roles, rules, missing=options.get("missing", "raise"), summary_rows=False)
     for note in (*notes, *rows.notes):
-        warnings.warn(note, skip_file_prefixes=(str(Path(__file__).parent),))
+        warn(note)
     gaps = np.any([table.numbers(name, count=kind.count).missing for name, kind in roles.values()], axis=0)
     return table.take(np.flatnonzero(~gaps)), list(rows.values.values())
 

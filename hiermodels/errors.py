@@ -2,7 +2,9 @@
 
 import difflib
 import numbers
+import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 MOST_SHOWN = 10
@@ -54,3 +56,8 @@ def check_probability(name: str, value: float) -> None:
 def check_whole(name: str, value: int, least: int = 1) -> None:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause is found."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))

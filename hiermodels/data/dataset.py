@@ -13,6 +13,7 @@ from hiermodels.data import dates, totals
 from hiermodels.data.labels import factorize
 from hiermodels.data.table import Parsed, Table
 from hiermodels.errors import MOST_SHOWN, DataError, check_choice
+from hiermodels.maths.arrays import first_positions
 
 
 @dataclass(frozen=True)
@@ -207,8 +208,7 @@ def _by_group(
     describe: Callable[[int], str],
 ) -> dict[str, np.ndarray]:
     """Each group's one value of each covariate, given as numbers or as codes into levels."""
-    # Codes are in order of first appearance, so a group starts where they reach a new high.
-    first = rows[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0]
+    first = rows[first_positions(codes)]
     by_group = {}
     for name, (x, levels) in covariates.items():
         varies = rows[x[rows] != x[first][codes]]

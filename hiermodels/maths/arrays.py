@@ -44,7 +44,12 @@ def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]
         if len(values) < len(codes) and (column != column[0]).any():
             own, values = pd.factorize(column)
             codes, values = pd.factorize(codes * len(values) + own)
-    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1)), codes
+    return first_positions(codes), codes
+
+
+def first_positions(codes: np.ndarray) -> np.ndarray:
+    """Where each code first appears. Codes must be in order of first appearance, so that each is a new high."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probs: np.ndarray) -> np.ndarray:

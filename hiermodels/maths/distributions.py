@@ -68,6 +68,11 @@ class Distribution:
     def unlink(x: np.ndarray) -> np.ndarray:
         return x
 
+    @classmethod
+    def support(cls) -> np.ndarray:
+        """The lowest and highest values."""
+        return cls.unlink(np.array([-np.inf, np.inf]))
+
     def pooled(self, size: int) -> Self:
         """Replace each run of ``size`` equally likely components by one with their joint mean and variance."""
         if size == 1:

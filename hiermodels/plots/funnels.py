@@ -84,7 +84,7 @@ def funnel(posterior: Posterior, parameter: str | None = None, *, scale: Scale =
     low, high = np.nanmin(size), np.nanmax(size)
     margin = 1.15 if high > 2 * low else 1.6
     sizes = np.geomspace(low / margin, high * margin, 40)
-    if hierarchy.effect_type.unlink(np.array(np.inf)) == 1:
+    if hierarchy.effect_type.support()[1] == 1:
         sizes = np.unique([max(np.floor(sizes[0]), 1), *np.ceil(sizes)])
     limits, flagged = _limits(posterior, functional, sizes), np.array([], int)
     if not posterior.is_fixed:

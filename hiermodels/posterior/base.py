@@ -1,7 +1,6 @@
 """What every posterior shares: weighted hyperparameter points, and the family's conditional distributions."""
 
 import platform
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from importlib.metadata import version
@@ -13,7 +12,7 @@ import pandas as pd
 
 from hiermodels import __version__, seeds
 from hiermodels.data import labels
-from hiermodels.errors import ConvergenceWarning, DataError, PriorWarning, did_you_mean
+from hiermodels.errors import ConvergenceWarning, DataError, PriorWarning, did_you_mean, warn
 from hiermodels.families.hierarchy import Hierarchy
 from hiermodels.files import PathLike
 from hiermodels.inference import grid
@@ -141,11 +140,10 @@ class Posterior:
         return sensitivity.prior_cautions(self, thorough) + failed
 
     def warn_if_doubtful(self, trusted: bool) -> None:
-        package = (str(Path(__file__).parents[1]),)
         if not trusted:
-            warnings.warn(self.verdict()[1], ConvergenceWarning, skip_file_prefixes=package)
+            warn(self.verdict()[1], ConvergenceWarning)
         if message := sensitivity.centre_far_from_groups(self):
-            warnings.warn(message, PriorWarning, skip_file_prefixes=package)
+            warn(message, PriorWarning)
 
     def require_population(self, question: str) -> None:
         if self.model.pooling == "none":

@@ -85,7 +85,7 @@ class MixturePrior:
 
     @property
     def _range(self) -> np.ndarray:
-        return KINDS[self.kind].distribution.unlink(np.array([-np.inf, np.inf]))
+        return KINDS[self.kind].distribution.support()
 
     @property
     def components(self) -> pd.DataFrame:

@@ -63,7 +63,7 @@ def exceedance(
         probability = ladder.average(self.source, count, chance)
     else:
         effect_type = hierarchy.effect_type
-        value, ends = scales.unshown(number, scale), effect_type.unlink(np.array([-np.inf, np.inf]))
+        value, ends = scales.unshown(number, scale), effect_type.support()
         if not ends[0] <= value <= ends[1]:
             lowest, highest = scales.shown(ends, scale)
             raise ValueError(

@@ -5,7 +5,6 @@ Every name written here is part of the format that docs/storage.md states. Later
 
 import hashlib
 import json
-import warnings
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import xarray as xr
 
 from hiermodels import __version__, files, limits, priors
 from hiermodels.data.dataset import Dataset
-from hiermodels.errors import DataError
+from hiermodels.errors import DataError, warn
 from hiermodels.inference.diagnostics import Diagnostics
 from hiermodels.inference.nuts import Run
 from hiermodels.model import Model, freeze_priors
@@ -28,7 +27,6 @@ FORMAT = 1
 NODE = "hiermodels"
 ENGINE: Any = "h5netcdf"
 SEAL = b"\nhiermodels sha256 "
-PACKAGE = (str(Path(__file__).parents[1]),)
 
 
 def save(posterior: Posterior, path: files.PathLike) -> Path:
@@ -41,10 +39,9 @@ def save(posterior: Posterior, path: files.PathLike) -> Path:
         raise ValueError("Only the result of fit(), exact() or empirical_bayes() can be saved.")
     nodes, regenerated = _without_large_draws(idata, posterior.hierarchy.effects)
     if any(name.startswith("posterior/") for name in regenerated):
-        warnings.warn(
+        warn(
             f"The group draws would take over {limits.SAVED_VALUES:,} values, so the file holds what regenerates them. "
-            "hm.load gives the same draws; ArviZ alone will see the hyperparameters only.",
-            skip_file_prefixes=PACKAGE,
+            "hm.load gives the same draws; ArviZ alone will see the hyperparameters only."
         )
     nodes[f"/{NODE}"] = xr.Dataset(_own_arrays(posterior))
     tree = xr.DataTree.from_dict(nodes)
@@ -259,10 +256,9 @@ def _fit(model: Model, tree: xr.DataTree, description: dict[str, Any]) -> Fit:
         nodes[f"/{node}"] = nodes.get(f"/{node}", xr.Dataset(attrs=draws.attrs)).assign({name: draws[name]})
         changed |= not np.allclose(_witness(draws[name]), witness, rtol=1e-6, atol=0, equal_nan=True)
     if changed:
-        warnings.warn(
+        warn(
             f"This fit was saved with NumPy {description['versions']['numpy']}, whose random numbers differ from this "
-            "one's. Its large group draws are new draws from the same posterior. Its summary tables are unchanged.",
-            skip_file_prefixes=PACKAGE,
+            "one's. Its large group draws are new draws from the same posterior. Its summary tables are unchanged."
         )
     fit.idata = xr.DataTree.from_dict(nodes)
     return fit
