@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hiermodels.model import Model
     from hiermodels.questions.comparison import compare
     from hiermodels.questions.mixture_prior import MixturePrior
+    from hiermodels.questions.side_by_side import table
     from hiermodels.questions.trial_design import TrialDesign
     from hiermodels.results.base import Posterior
     from hiermodels.results.exact import Exact
@@ -35,6 +36,7 @@ _NAMES = {
     "questions.mixture_prior": ("MixturePrior",),
     "questions.trial_design": ("TrialDesign",),
     "questions.comparison": ("compare",),
+    "questions.side_by_side": ("table",),
     "results.exact": ("Exact",),
     "results.fit": ("Fit",),
     "loading": ("load",),
@@ -67,6 +69,7 @@ __all__ = [
     "normal_normal",
     "plots",
     "priors",
+    "table",
     "two_arm",
 ]
 

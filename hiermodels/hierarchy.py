@@ -13,6 +13,7 @@ from hiermodels.integrators.base import Conditional, Integrator
 from hiermodels.integrators.tails import Moments, Tails
 from hiermodels.likelihoods.base import Likelihood
 from hiermodels.likelihoods.checks import Check
+from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters, Points, rounded
 from hiermodels.populations.pooling import POOLINGS, Pooling
 from hiermodels.priors import HalfNormal, Prior
@@ -66,6 +67,10 @@ class Hierarchy(ABC):
     """The value that a group's effect may equal exactly, if there is one."""
     freedom: float = np.inf
     """The degrees of freedom of a multilevel model's Student-t population."""
+    arm_link: Link | None = None
+    """For two-arm studies: the scale on which a study's effect is the difference between its arms."""
+    expected: np.ndarray | None = None
+    """Each row's expected events, if the user gave them."""
 
     @abstractmethod
     def __init__(self, data: Any, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None: ...
@@ -85,6 +90,59 @@ class Hierarchy(ABC):
 
     def maximum_likelihood(self) -> Points:
         return self.integrator.maximum_likelihood()
+
+    def stated(self, values: Mapping[str, float]) -> Points:
+        """One point, from a value of each reported parameter."""
+        return self.integrator.fixed(values)
+
+    # The populations of effects
+
+    @abstractmethod
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        """By factor, of a level's effects on the link scale, with shape (points, effects, effects)."""
+
+    @abstractmethod
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        """What a row varies by about its mean, on the link scale."""
+
+    @property
+    def has_known_errors(self) -> bool:
+        return self.likelihood.link.is_identity and "sigma" not in self.parameters.names
+
+    def group_variances(self) -> dict[str, Callable[[Points], np.ndarray]]:
+        """By its labels' name: the variance that each factor adds to a row, averaged over the rows (Johnson, 2014)."""
+        layout, weights = self.layout, self.layout.weights
+
+        def of_factor(name: str, columns: np.ndarray) -> Callable[[Points], np.ndarray]:
+            products = (columns.T * weights) @ columns / weights.sum()
+            return lambda points: np.tensordot(self.covariances(points)[name], products)
+
+        return {
+            str(layout.levels(name).labels.name): of_factor(name, x.weights) for name, x in layout.rows.picks.items()
+        }
+
+    def variance_shares(self) -> dict[str, Callable[[Points], np.ndarray]]:
+        """Each factor's share of the variance that the covariates leave: its ICC, or I² where errors are known."""
+        variances = self.group_variances()
+
+        def share(part: Callable[[Points], np.ndarray]) -> Callable[[Points], np.ndarray]:
+            return lambda x: part(x) / (sum(own(x) for own in variances.values()) + self.row_variance(x))
+
+        return {name: share(part) for name, part in variances.items()}
+
+    @property
+    def has_mean(self) -> bool:
+        """Whether a row's expected outcome has a mean over the population."""
+        return True
+
+    @property
+    def centre_is_mean(self) -> bool:
+        """Whether a row with no effects stands for that mean."""
+        return True
+
+    def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Otherwise: that mean, from rows' linear predictors without the factors whose ``columns`` are given."""
+        raise NotImplementedError
 
     # Storage
 
@@ -119,8 +177,8 @@ class Hierarchy(ABC):
         """The lines for the data and the populations, without the priors."""
 
     @abstractmethod
-    def joint_graph(self) -> Any:
-        """A ``pm.Model`` of the hyperparameters, the effects and the data."""
+    def joint_graph(self, observed: bool) -> Any:
+        """A ``pm.Model`` of the hyperparameters, the effects and, if they are ``observed``, the data."""
 
     def notes(self) -> list[str]:
         """What a reader should know about how the data were read."""

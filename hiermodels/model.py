@@ -19,10 +19,11 @@ from hiermodels.inference import grid, sampling
 from hiermodels.inference.nuts import Sampler
 from hiermodels.inference.points import Single
 from hiermodels.priors import Prior
+from hiermodels.questions import simulation
 from hiermodels.results import exact, fit
 from hiermodels.results.exact import EmpiricalBayes, Exact
 from hiermodels.results.fit import Fit
-from hiermodels.seeds import Seed
+from hiermodels.seeds import Seed, as_integer, stream
 from hiermodels.text import printable
 
 type Priors = Mapping[str, Prior | str] | str | None
@@ -307,7 +308,37 @@ class Model:
         groups = len(layout.labels(layout.effect()))
         return pd.DataFrame(grid.mass_by_range(self.solvable.integrator, groups, steps)).set_index("half_width")
 
-    def to_pymc(self, marginal: bool = False) -> Any:
+    def simulate(
+        self, values: Mapping[str, float] | None = None, new_data: Any = None, *, seed: Seed = None, **named: float
+    ) -> pd.DataFrame:
+        """New data from the model, for a power study or a check of the prior. Every group is drawn afresh.
+
+        Parameters
+        ----------
+        values
+            The parameters' values, under the names that ``population()`` gives them, such as
+            ``fit.population()["median"]``. Any that are left out are drawn from their priors, which must be proper.
+        new_data
+            The rows to simulate, as for ``predict``. The default is the model's own.
+        seed
+            A whole number or a NumPy ``Generator``.
+        **named
+            Values by keyword, such as ``tau=5``. They take the place of any in ``values``.
+
+        Returns
+        -------
+        DataFrame
+            The rows with a simulated outcome, ready for the builder. ``attrs["values"]`` has every parameter's value.
+
+        Examples
+        --------
+        >>> hm.examples.eight_schools().simulate(mu=8, tau=5, seed=1).columns.tolist()
+        ['school', 'effect', 'se']
+        """
+        given, rng = {**dict({} if values is None else values), **named}, stream(as_integer(seed), "simulate")
+        return simulation.simulate(self.hierarchy, self.data, new_data, given, rng)
+
+    def to_pymc(self, marginal: bool = False, *, likelihood: bool = True) -> Any:
         """The model as a PyMC graph, to inspect or to extend.
 
         Parameters
@@ -315,25 +346,30 @@ class Model:
         marginal
             Give the graph that ``fit()`` samples, with the group effects integrated out. Where nothing is left to
             sample, it is the joint graph.
+        likelihood
+            False leaves the observed variable out of the joint graph, so that you can add your own on ``eta``.
 
         Returns
         -------
         pymc.Model
-            By default the joint graph, with a variable for the effects.
+            By default the joint graph, with a variable for the effects, and the linear predictor as ``eta``.
 
         Examples
         --------
         >>> "theta" in hm.examples.pumps().to_pymc().named_vars
         True
         """
-        self.hierarchy.require_proper()
+        if marginal and not likelihood:
+            raise ValueError("The marginal graph has its likelihood built in. For likelihood=False, use the joint one.")
+        if likelihood:
+            self.hierarchy.require_proper()
         integrator = self.hierarchy.integrator
         with double_precision():
             if marginal and integrator.parameters.dimensions:
                 from hiermodels.graphs.marginal import build
 
                 return build(integrator, Sampler(integrator).density.arrays)
-            return self.hierarchy.joint_graph()
+            return self.hierarchy.joint_graph(likelihood)
 
     def equations(self) -> list[Equation]:
         """The model's lines, from the data up to the priors.

@@ -165,7 +165,7 @@ def test_each_coefficient_uses_up_a_group_under_flat_priors():
 
 
 def test_new_groups_need_known_covariates(growth):
-    with pytest.raises(hm.DataError, match="'diet' has no category '4'"):
+    with pytest.raises(hm.DataError, match="'diet', row 0: the fitted data have no category 4"):
         growth.predict({"rat": [99], "day": [21], "diet": [4]})
     with pytest.raises(hm.DataError, match="'diet'"):
         growth.predict({"rat": [99], "day": [21]})

@@ -86,14 +86,14 @@ def test_under_complete_pooling_no_group_is_ahead():
     pooled = hm.examples.eight_schools().replace(pooling="complete").exact()
     assert pooled.ranks()["p_highest"].to_numpy() == pytest.approx(1 / 8, abs=SHARE)
     assert (pooled.expected_loss() == 0).all()
-    assert list(pooled.contrast("A", "B")["upper"]) == [0, 1]
+    assert list(pooled.contrast("A", "B")["upper"]) == [0]
 
 
 def test_a_contrast_of_independent_normals(separate):
     row, twin = separate.contrast("a", "b").loc["difference"], stats.norm(1, 1)
     assert row["probability"] == pytest.approx(twin.sf(0), abs=SHARE)
     assert twin.cdf(row[["lower", "median", "upper"]].to_list()) == pytest.approx([0.025, 0.5, 0.975], abs=SHARE)
-    assert np.isnan(separate.contrast("a", "b").loc["ratio", "mean"])
+    assert list(separate.contrast("a", "b").index) == ["difference"]
 
 
 def test_a_ratio_of_independent_rates_is_an_f_variable():

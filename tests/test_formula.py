@@ -12,7 +12,9 @@ from scipy.interpolate import CubicSpline
 
 from hiermodels.data.dataset import COUNT, Rule
 from hiermodels.data.formula import FormulaDesign, Rows, columns_used, quote, read
+from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.errors import DataError
+from hiermodels.maths import links
 
 N = 240
 _rng = np.random.default_rng(1)
@@ -33,6 +35,15 @@ DATA = pd.DataFrame(
 
 def design(formula, data=DATA, residual=False, **options):
     return FormulaDesign(read(data, formula, **options), residual)
+
+
+def layout_of(made):
+    return FormulaLayout(made, links.IDENTITY, {})
+
+
+def new_rows(made, table):
+    layout = layout_of(made)
+    return layout.request(layout.open(table), needs_size=False)
 
 
 def fixed(terms, data=DATA, **options):
@@ -64,7 +75,7 @@ def test_terms_are_in_r_order():
         *("Intercept", "a[q]", "a[r]", "k[10]", "k[100]", "x", "b[v]:x"),
         *("a[q]:k[10]", "a[r]:k[10]", "a[q]:k[100]", "a[r]:k[100]"),
     )
-    assert made.terms["a:k"] == (7, 8, 9, 10)
+    assert layout_of(made).terms()["a:k"].names == list(made.coefficients[7:])
     assert made.variables == {"a": ["p", "q", "r"], "k": [9, 10, 100], "x": None, "b": ["u", "v"]}
 
 
@@ -132,7 +143,7 @@ def test_natural_splines():
     curve = CubicSpline(knots, [1, -2, 0.5, 3], bc_type="natural")
     weights = np.linalg.lstsq(made.columns, curve(DATA.x))[0]
     np.testing.assert_allclose(made.columns @ weights, curve(DATA.x), atol=1e-10)
-    beyond = made.new_rows({"x": [9.0]})
+    beyond = new_rows(made, {"x": [9.0]})
     assert beyond.query.coefficients[0] @ weights == pytest.approx(3 + (9 - knots[-1]) * curve(knots[-1], 1))
     assert "far outside" in beyond.notes[0]
 
@@ -273,13 +284,13 @@ def test_rows_survive_storage():
         assert again.factors[1].labels.equals(made.factors[1].labels)
         assert not copy.numbers["y"].flags.writeable
     assert FormulaDesign(rows.take((DATA.a != "r").to_numpy())).variables["a"] == ["q", "p"]
-    assert made.new_rows({"day": ["2020-01-03"], "a": "p", "k": 9, "h": 1}).query.coefficients[0, 1] == 18264
+    assert new_rows(made, {"day": ["2020-01-03"], "a": "p", "k": 9, "h": 1}).query.coefficients[0, 1] == 18264
 
 
 def test_new_rows_reuse_what_was_fitted():
     made = design("y ~ poly(x, 2) * a + ns(scale(z), 3) + offset(log(x)) + (center(x) | g/h)")
     some = [200, 3, 77]
-    new = made.new_rows(DATA.iloc[some].drop(columns="y"))
+    new = new_rows(made, DATA.iloc[some].drop(columns="y"))
     for ours, fitted in zip(new.query.arrays(), made.regression().query()[some].arrays(), strict=True):
         np.testing.assert_allclose(ours, fitted, atol=1e-12)
     assert new.notes == []
@@ -287,14 +298,14 @@ def test_new_rows_reuse_what_was_fitted():
 
 def test_seen_and_unseen_levels():
     made = design("y ~ (1 | g/h)")
-    new = made.new_rows({"g": ["School 12", "School 12", "N", "N", "N", None, None], "h": [2, 9, 1, 1, 2, 1, 1]})
+    new = new_rows(made, {"g": ["School 12", "School 12", "N", "N", "N", None, None], "h": [2, 9, 1, 1, 2, 1, 1]})
     assert list(new.query.picks["g"].levels) == [0, 0, 12, 12, 12, 13, 14]
     assert list(new.query.picks["g:h"].levels) == [1, 48, 49, 49, 50, 51, 52]
-    assert list(new.seen["g:h"]) == [True] + [False] * 6
-    assert list(made.new_rows({"g": ["School 11"] * 2}).query.picks["g:h"].levels) == [48, 49]
+    assert list(new.seen) == [True] + [False] * 6
+    assert list(new_rows(made, {"g": ["School 11"] * 2}).query.picks["g:h"].levels) == [48, 49]
     nested = design("y ~ (1 | g) + (1 | h)", DATA.assign(h=DATA.row // 5))
-    assert nested.new_rows({"h": [0]}).query.picks["g"].levels[0] == nested.factors[0].codes[0]
-    assert "give its 'g'" in nested.new_rows({"h": [0], "g": ["N"]}).notes[0]
+    assert new_rows(nested, {"h": [0]}).query.picks["g"].levels[0] == nested.factors[0].codes[0]
+    assert "give its 'g'" in new_rows(nested, {"h": [0], "g": ["N"]}).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -311,21 +322,7 @@ def test_slips_in_new_rows(change, message):
     made = design("y ~ log(x) + a + (1 | school)", DATA.rename(columns={"g": "school"}))
     row = {"x": 2, "a": "p", "g": "School 3"} | change
     with pytest.raises(DataError, match=message):
-        made.new_rows({name if name != "g" else "school": [value] for name, value in row.items() if value is not None})
-
-
-def test_reference_grid_averages_over_the_rows():
-    made = design("y ~ a * b * x + C(k) * b + I(z^2) + (x + b | g)")
-    grid = made.reference_grid("a", {"x": [1.5, 4]})
-    assert grid.frame.to_numpy().tolist() == [[a, x] for a in "pqr" for x in (1.5, 4)]
-    for row, (a, x) in enumerate(grid.frame.to_numpy()):
-        everyone = made.new_rows(DATA.assign(a=a, x=x, z=DATA.z.mean())).query
-        np.testing.assert_allclose(grid.query.coefficients[row], everyone.coefficients.mean(axis=0), atol=1e-12)
-        np.testing.assert_allclose(grid.effects["g"][row], [1, x, np.mean(DATA.b == "v")])
-    assert list(fixed("h").reference_grid("h").frame.h) == [1, 2, 3, 4]
-    np.testing.assert_allclose(fixed("x + b").reference_grid().query.coefficients[0], fixed("x + b").columns.mean(0))
-    with pytest.raises(DataError, match="grouping column"):
-        made.reference_grid("g")
+        new_rows(made, {name if name != "g" else "school": [value] for name, value in row.items() if value is not None})
 
 
 def test_amounts_are_not_taken_for_categories():
@@ -333,8 +330,3 @@ def test_amounts_are_not_taken_for_categories():
     with pytest.raises(DataError, match=r"amounts such as '\$100'"):
         design("y ~ cost + (1 | g)", priced)
     assert len(design("y ~ C(cost) + (1 | g)", priced).coefficients) == 7
-
-
-def test_a_value_for_a_mean_must_be_a_number():
-    with pytest.raises(DataError, match="'x' is numeric"):
-        design("y ~ x + (1 | g)").reference_grid(at={"x": "high"})

@@ -156,7 +156,7 @@ def test_compare_takes_another_offset_but_not_other_outcomes():
         hm.gamma_poisson(data, events="failures"),
     )
     assert hm.compare({"timed": timed, "untimed": untimed})["elpd"].notna().all()
-    with pytest.raises(hm.DataError, match="same family, groups and outcomes"):
+    with pytest.raises(hm.DataError, match="same groups and outcomes"):
         hm.compare(timed, hm.gamma_poisson(data.assign(failures=1), events="failures", exposure="time"))
     with pytest.raises(TypeError, match="not DataFrame"):
         hm.compare(timed, pd.DataFrame())

@@ -60,12 +60,14 @@ def own_lines(pupils):
 def test_coefficients_say_per_what_against_what_and_where(scores, pupils):
     found, lines = scores.summary().findings, own_lines(pupils)
     expected = {
-        "For each extra unit of hours, where sector is private, the difference in score is": lines["private"][0],
-        "For sector state against private, where hours is 0, the difference in score is": (
-            lines["state"][1] - lines["private"][1]
+        "For each extra unit of hours, averaged over sector, the difference in score is": (
+            (lines["private"][0] + lines["state"][0]) / 2
+        ),
+        "For sector state against private, averaged over hours, the difference in score is": (
+            np.polyval(lines["state"] - lines["private"], 4.5)
         ),
         "For each extra unit of hours, the difference in score changes by": lines["state"][0] - lines["private"][0],
-        "with hours at its mean of 4.5 and sector averaged over its levels, the mean score is": pupils["score"].mean(),
+        "averaged over the data's hours and sector, the mean score is": pupils["score"].mean(),
     }
     for opening, value in expected.items():
         assert stated(found, opening) == pytest.approx(value, rel=0.01)
@@ -100,7 +102,7 @@ def test_a_report_has_a_table_for_each_term(pupils, tmp_path):
     for table, term in zip(group_tables(page), ["district", "district:school"], strict=True):
         np.testing.assert_allclose(numbers(table["estimate"]), exact.groups(term)["median"], atol=0.051)
     assert "between one school and another" in prose(page)
-    assert "The verdict is against a typical school with the same district and hours." in prose(page)
+    assert "The verdict is against a typical school with the same hours." in prose(page)
 
 
 def test_curves_are_the_predictions(scores, pupils):
@@ -187,7 +189,7 @@ def test_a_funnel_of_counts_allows_for_each_rows_extra_variation():
         ("growth", {}, "curves"),
         ("covariate", {}, "curves"),
         ("pooling", {}, "shrinkage"),
-        ("curves", {"along": "sector"}, "goes in by="),
+        ("curves", {"along": "sector"}, "use plots.means"),
         ("curves", {"by": "hours"}, "sector"),
         ("curves", {"groups": [99]}, "no school 99"),
     ],

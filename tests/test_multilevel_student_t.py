@@ -116,8 +116,8 @@ def test_a_fit_has_the_density_of_its_twin_and_survives_saving(family, tmp_path)
 
 def test_moments_that_the_t_lacks_are_not_reported():
     posterior = simulated("normal", "y ~ 1 + (1 | g)", nu=2)[1].empirical_bayes()
-    query = posterior.solution.layout.new_group()
-    exists = posterior.model.hierarchy.tails.of_query(next(iter(query.values())))
+    layout = posterior.solution.layout
+    exists = posterior.model.hierarchy.tails.of_query(layout.unseen(layout.effect()))
     assert exists[:, 0].tolist() == [True, False]
     with pytest.raises(ValueError, match="no variance"):
         posterior.model.hierarchy.heterogeneity()

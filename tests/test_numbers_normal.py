@@ -215,7 +215,7 @@ def test_losses_and_contrasts(exact, twin):
         (exact.contrast("b", "a", prob=0.9, covariate="arm"), np.eye(4 + J)[2]),
     ]:
         assert_drawn(table.loc["difference"], twin.five(row), 40_000)
-        assert list(table["probability"]) == approx([twin.above(row)] * 2, abs=4.5 * 0.5 / 200)
+        assert list(table["probability"]) == approx([twin.above(row)], abs=4.5 * 0.5 / 200)
 
 
 def test_outliers_and_loo(exact, twin):

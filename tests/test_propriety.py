@@ -153,7 +153,7 @@ def test_a_moment_is_reported_exactly_when_its_integral_is_finite(case):
     }
     for name, effect in hierarchy.layout.effects.items():
         for label, query in {
-            "new": hierarchy.layout.new_group()[name],
+            "new": hierarchy.layout.unseen(effect),
             "first": hierarchy.layout.groups(effect)[:1],
         }.items():
             claimed = tuple(hierarchy.tails.of_query(query)[:, 0])

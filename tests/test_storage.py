@@ -17,6 +17,7 @@ from scipy import stats
 import hiermodels as hm
 from hiermodels import limits, seeds
 from hiermodels import priors as p
+from hiermodels.questions import summaries
 
 SAVED = Path(__file__).parent / "saved_fits"
 ODD = ["a/b", "Zürich", "NA", "007", "=1+1", "<b>", "$x$", " two\nlines "]
@@ -214,19 +215,28 @@ FORMAT_1 = ["beta_binomial", "gamma_poisson", "normal_normal", "linear_growth", 
 FORMAT_2 = ["format_2_category", "format_2_multilevel", "format_2_binomial"]
 
 
+def at_mean_covariates(fit):
+    """The files hold a new group at the covariates' means, where new_group() averages over them."""
+    layout, probs = fit.solution.layout, np.array([0.025, 0.5, 0.975])
+    found = {name: summaries.of_query(fit.solution, layout.unseen(own), probs) for name, own in layout.effects.items()}
+    return summaries.frame(found)
+
+
 @pytest.mark.parametrize("name", FORMAT_1 + FORMAT_2)
 def test_a_file_that_was_saved_earlier_gives_its_numbers(name, recwarn):
     fit, expected = hm.load(SAVED / f"{name}.nc"), json.loads((SAVED / f"{name}.json").read_text(encoding="utf-8"))
     for question in expected.keys() & {"population", "groups", "new_group"}:
         table, saved = getattr(fit, question)(), expected[question]
+        if question == "new_group" and fit.model.family != "multilevel" and fit.model.dataset.covariates:
+            table = at_mean_covariates(fit)
         assert [str(key) for key in table.index] == saved["index"]
         before = pd.DataFrame(saved["data"], table.index, saved["columns"], float)
         # The stated accuracy: a share of the interval's width, which for a fit follows from the number of draws.
         accuracy = 0.3 / np.sqrt(np.prod(fit.shape)) if isinstance(fit, hm.Fit) else 1e-4
-        summaries = ["median", "lower", "upper", "mean", "sd"]
-        gaps = (table[summaries] - before[summaries]).abs().div(before["upper"] - before["lower"], axis=0)
+        five = ["median", "lower", "upper", "mean", "sd"]
+        gaps = (table[five] - before[five]).abs().div(before["upper"] - before["lower"], axis=0)
         assert gaps.max(axis=None) < accuracy
-        assert table[summaries].isna().equals(before[summaries].isna())
+        assert table[five].isna().equals(before[five].isna())
     with az.from_netcdf(SAVED / f"{name}.nc") as tree:
         regenerated = json.loads(tree["hiermodels"].attrs["description"])["regenerated"]
     # Draws that were left out may come back as others, but only with a warning.

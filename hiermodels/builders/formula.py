@@ -130,4 +130,6 @@ def multilevel(
         totals=options.get("totals"),
     )
     priors, pooling = freeze_priors(options.get("priors")), options.get("pooling", "partial")
-    return Model("multilevel", rows, (("family", family), *shape.items()), priors, pooling)
+    # Expected events enter as an exposure does, so only this tells the questions which they are.
+    is_expected = {"expected": True} if expected is not None and "exposure" in columns else {}
+    return Model("multilevel", rows, (("family", family), *shape.items(), *is_expected.items()), priors, pooling)

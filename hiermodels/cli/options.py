@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter, Token
 
 COLUMNS = Group.create_ordered("Columns, if they are not named like their options")
+AVERAGING = Group.create_ordered("Averaging")
 MODEL, METHOD, READING, OUTPUT = (Group.create_ordered(name) for name in ("Model", "Method", "Reading", "Output"))
 
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
@@ -37,9 +38,12 @@ Scale = Annotated[
         help="Show effects times a number, such as 1000; or exp for log ratios, tanh for Fisher's z, expit for logits.",
     ),
 ]
+Probability = Annotated[
+    float, Parameter(alias="--interval", group=OUTPUT, help="The probability inside each interval.")
+]
 Term = Annotated[
     str | None,
-    Parameter(help="Which effect: intercept or slope for growth, or a term of a formula, such as '1|school'."),
+    Parameter(help="Which effect: intercept or slope for growth, or a formula's factor or term, such as '1|school'."),
 ]
 
 
@@ -143,8 +147,7 @@ class Reading:
 @Parameter(name="*", group=OUTPUT)
 @dataclass
 class Display:
-    prob: Annotated[float, Parameter(alias="--interval")] = 0.95
-    "The probability inside each interval."
+    prob: Probability = 0.95
     scale: Scale = None
 
     @property
@@ -214,6 +217,27 @@ class Effect:
     parameter: Term = None
     time: str | None = None
     "For growth, use the level at this time or date."
+
+
+@Parameter(name="*", group=AVERAGING)
+@dataclass
+class Cells:
+    by: Columns = None
+    "Give an answer for each value of these predictors or grouping columns."
+    at: list[str] | None = None
+    "Values to set in every row, as in --at day=0,7,14. May be repeated."
+
+
+@Parameter(name="*", group=AVERAGING)
+@dataclass
+class Averaging(Cells):
+    over: Path | None = None
+    "A file of rows to average over in place of the fitted ones, such as a census. --by then splits it."
+    weights: str | None = None
+    "The column of that file which weights its rows."
+    groups: Literal["population", "typical", "new"] = "population"
+    "For factors that are not named: average over their groups, set their effects to zero, or take one new group."
+    reading: Reading = field(default_factory=Reading)
 
 
 @Parameter(name="*", group=COLUMNS)

@@ -1,6 +1,7 @@
 """Results on stdout, notes on stderr, and the check that a command's files can be written."""
 
 import sys
+import textwrap
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -11,10 +12,11 @@ import pandas as pd
 from hiermodels.cli.messages import say
 from hiermodels.cli.options import Display, Format, Summarising
 from hiermodels.errors import DataError
-from hiermodels.formatting import as_text
+from hiermodels.formatting import WIDTH, as_text
 from hiermodels.inference import ladder
 from hiermodels.io import export, writing
 from hiermodels.questions import every_term, meta
+from hiermodels.questions.wording import Wording
 from hiermodels.results.base import Posterior
 from hiermodels.text import printable
 
@@ -30,7 +32,10 @@ def write(text: str) -> None:
 
 
 def table(frame: pd.DataFrame, format: Format) -> None:
+    """Its meaning, if it has one, follows a readable table, and goes to stderr beside any other format."""
     write({"table": as_text, "csv": export.to_csv, "json": export.to_json}[format](frame))
+    if meaning := frame.attrs.get("meaning"):
+        write(f"\n{textwrap.fill(printable(meaning), WIDTH)}") if format == "table" else say(meaning)
 
 
 def status(posterior: Posterior) -> int:
@@ -59,7 +64,7 @@ def _summary(result: Posterior, printing: Summarising) -> None:
     write(repr(result.summary(**printing.shown, rows=None)))
     # A multilevel model's summary lists the groups of one term only.
     layout = result.solution.layout
-    for effect in layout.effects.values():
+    for effect in Wording(result.solution).group_effects:
         if effect not in layout.unnamed:
             write(f"\nGroups: {printable(effect.name)}\n{as_text(result.groups(effect.name, **printing.shown))}")
 

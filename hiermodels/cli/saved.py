@@ -1,17 +1,17 @@
 """What the commands that start from a saved fit do, once their options are read."""
 
-import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import hiermodels as hm
 from hiermodels.cli import entries, output
 from hiermodels.cli.messages import say
-from hiermodels.cli.options import Display, Effect, Format, Printing, Reading, Summarising, Wording
-from hiermodels.formatting import WIDTH, as_text
+from hiermodels.cli.options import Averaging, Cells, Display, Effect, Format, Printing, Reading, Summarising, Wording
+from hiermodels.data import cells, scope
 from hiermodels.io import export
 from hiermodels.questions.meta_review import MetaAnalysis
 from hiermodels.results.base import Posterior
@@ -39,12 +39,12 @@ def summary(path: Path, printing: Summarising) -> int:
 
 
 def predict(path: Path, file: Path, effect: bool, total: bool, reading: Reading, printing: Printing) -> int:
-    if total and (effect or printing.scale):
-        raise ValueError("--total sums observations, so it takes neither --effect nor --scale.")
+    if total and printing.scale:
+        raise ValueError("--total is in the data's own units, so it takes no --scale.")
     fit = _load(path)
     rows = fit.solution.layout.open(file, **asdict(reading))
     if total:
-        table = pd.DataFrame([fit.predict_total(rows, printing.prob)])
+        table = pd.DataFrame([fit.predict_total(rows, printing.prob, effect=effect)])
     else:
         table = fit.predict(rows, effect=effect, **printing.shown)
     output.table(table, printing.format)
@@ -82,44 +82,82 @@ def exceedance(
     return answer(path, printing.format, lambda fit: fit.exceedance(threshold, **options))
 
 
-def standardized(path: Path, parameter: str | None, printing: Printing) -> int:
+def standardized(path: Path, parameter: str | None, against: str, printing: Printing) -> int:
     fit = _load(path)
-    table = fit.standardized(parameter, **printing.shown)
-    method = table.attrs["method"]
+    table = fit.standardized(parameter, against=against, **printing.shown)
     if printing.format == "json":
-        output.write(export.to_json({"method": method, "groups": table}))
-    elif printing.format == "csv":
-        say(method)
-        output.table(table, "csv")
+        output.write(export.to_json({"method": table.attrs["method"], "groups": table}))
     else:
-        output.write(f"{textwrap.fill(method, WIDTH)}\n\n{as_text(table)}")
+        output.table(table, printing.format)
     return output.status(fit)
 
 
-def means(path: Path, by: list[str] | None, at: list[str] | None, printing: Printing) -> int:
-    given, fit = entries.pairs("--at", at, "day=0,7,14"), _load(path)
-    values: dict[str, list[str]] = {}
-    for name, text in given:
-        # A level may itself hold a comma.
-        is_level = text in (fit.solution.layout.covariates.get(name) or ())
-        values.setdefault(name, []).extend([text] if is_level else entries.names([text]))
-    output.table(fit.means(entries.names(by), values, **printing.shown), printing.format)
-    return output.status(fit)
+def averaged(fit: Posterior, options: Cells | None) -> dict[str, Any]:
+    """The options of an average, as keywords."""
+    if options is None:
+        return {}
+    layout, values = fit.solution.layout, dict[str, list[str]]()
+    for name, text in entries.pairs("--at", options.at, "day=0,7,14"):
+        name = cells.resolve(layout, name)
+        # A label may itself hold a comma.
+        is_label = name not in layout.values.numbers and text in cells.usual_values(layout, name).astype(str)
+        values.setdefault(name, []).extend([text] if is_label else entries.names([text]))
+    found: dict[str, Any] = {"by": entries.names(options.by), "at": values}
+    if isinstance(options, Averaging):
+        found |= {"over": options.over, "weights": options.weights, "groups": options.groups}
+        if options.over is not None:
+            found["over"] = scope.open_over(layout, scope.Options(**found), **asdict(options.reading))
+    return found
 
 
-def ranks(path: Path, above: float | None, top: int | None, adjusted: bool, effect: Effect, printing: Printing) -> int:
+def average(
+    path: Path, question: str, options: Cells | None, printing: Printing | None, *given: Any, **named: Any
+) -> int:
+    """Print the table of a posterior's method that averages."""
+    printing = printing or Printing()
+
+    def ask(fit: Posterior) -> pd.DataFrame:
+        return getattr(fit, question)(*given, **named, **averaged(fit, options), **printing.shown)
+
+    return answer(path, printing.format, ask)
+
+
+def _load_all(paths: Sequence[Path]) -> dict[str, Posterior]:
+    """Under their files' names or, if two of those are the same, their paths."""
+    is_distinct = len({path.stem for path in paths}) == len(paths)
+    return {path.stem if is_distinct else str(path): _load(path) for path in paths}
+
+
+def table(paths: Sequence[Path], digits: int | None, printing: Printing) -> int:
+    fits = _load_all(paths)
+    output.table(hm.table(fits, digits=digits, **printing.shown), printing.format)
+    return max(map(output.status, fits.values()))
+
+
+def compare(paths: Sequence[Path], by: str | None, format: Format) -> int:
+    fits = _load_all(paths)
+    output.table(hm.compare(list(fits.values()) if len(fits) == 1 else fits, by=by), format)
+    return max(map(output.status, fits.values()))
+
+
+def ranks(
+    path: Path,
+    above: float | None,
+    top: int | None,
+    by: list[str] | None,
+    adjusted: bool,
+    effect: Effect,
+    printing: Printing,
+) -> int:
+    if by and above is not None:
+        raise ValueError("--above is about groups, and --by ranks means. Give one of them.")
     fit = _load(path)
-    table = fit.ranks(prob=printing.prob, top=top, adjusted=adjusted, **asdict(effect))
+    table = fit.ranks(prob=printing.prob, by=entries.names(by) or None, top=top, adjusted=adjusted, **asdict(effect))
     if above is not None:
         chances = fit.exceedance(above, adjusted=adjusted, scale=printing.shown["scale"], **asdict(effect))
         table = table.assign(p_above=chances["probability"], fdr=chances["fdr"])
     output.table(table, printing.format)
     return output.status(fit)
-
-
-def contrast(path: Path, a: str, b: str, covariate: str | None, effect: Effect, printing: Printing) -> int:
-    options = {"covariate": covariate, **asdict(effect), **printing.shown}
-    return answer(path, printing.format, lambda fit: fit.contrast(a, b, **options))
 
 
 def as_prior(

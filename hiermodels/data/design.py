@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hiermodels import limits
-from hiermodels.data.labels import as_text
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.priors import Prior, coefficient_default
 
@@ -28,35 +26,19 @@ class Design:
     centre: np.ndarray
     scale: np.ndarray
 
-    def matrix(self, covariates: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
-        """The design for these values. Covariates that are left out are held at their mean."""
-        matrix = np.zeros((rows, 1 + len(self.terms)))
+    def matrix(self, covariates: Mapping[str, np.ndarray], rows: int, absent: float = 0.0) -> np.ndarray:
+        """The design for these values. Covariates that are left out have columns of ``absent``: 0 is their mean."""
+        matrix = np.full((rows, 1 + len(self.terms)), absent)
         matrix[:, 0] = 1
         for name, values in covariates.items():
             own = np.flatnonzero(np.array(self.owners) == name)
             matrix[:, 1 + own] = (_encode(name, values, self.levels[name]) - self.centre[own]) / self.scale[own]
         return matrix
 
-    def row(self, covariates: Mapping[str, Any]) -> np.ndarray:
-        """The design for one group, from one value of each covariate given."""
-        values = {}
-        for name, value in covariates.items():
-            self.require(name)
-            number = pd.to_numeric(as_text(value), errors="coerce")
-            if self.levels[name] is None and not np.isfinite(number):
-                raise DataError(f"Covariate {name!r} is numeric: expected a finite number, found {value!r}.")
-            values[name] = np.array([as_text(value) if self.levels[name] else number])
-        return self.matrix(values, 1)
-
-    def require(self, name: str) -> None:
-        if name not in self.levels:
-            known = f"It has {listing(list(self.levels))}." if self.levels else "It has none."
-            raise DataError(f"The model has no covariate {name!r}.{did_you_mean(name, self.levels)} {known}")
-
     def members(self, matrix: np.ndarray, name: str, level: str) -> np.ndarray:
         """Which rows of a design matrix are in this category."""
         own = 1 + np.flatnonzero(np.array(self.owners) == name)
-        return (matrix[:, own] == self.row({name: level})[:, own]).all(axis=1)
+        return (matrix[:, own] == self.matrix({name: np.array([level], object)}, 1)[:, own]).all(axis=1)
 
     def default_priors(self, matrix: np.ndarray) -> dict[str, Prior]:
         """For the coefficients of a model of counts, given the groups' design matrix."""
@@ -71,7 +53,9 @@ class Design:
             else f"Covariate {name!r} is numeric, with mean {self.centre[self.owners.index(name)]:.4g}."
             for name, levels in self.levels.items()
         ]
-        return readings + ["The population's centre is given at the covariates' means over groups."] * bool(readings)
+        return readings + ["The population's table gives its centre at the covariates' means over groups."] * bool(
+            readings
+        )
 
 
 def _encode(name: str, values: np.ndarray, levels: Sequence[str] | None) -> np.ndarray:
@@ -87,13 +71,13 @@ def _encode(name: str, values: np.ndarray, levels: Sequence[str] | None) -> np.n
     return np.eye(len(levels))[codes, 1:]
 
 
-def _sorted_levels(values: np.ndarray) -> list[str]:
+def sorted_levels(values: np.ndarray) -> list[str]:
     levels = sorted(set(values))
     return sorted(levels, key=float) if pd.to_numeric(pd.Series(levels), errors="coerce").notna().all() else levels
 
 
 def build(covariates: Mapping[str, np.ndarray], reference: Mapping[str, str] | None = None) -> Design:
-    levels = {name: _sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
+    levels = {name: sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
     for name, level in (reference or {}).items():
         if not (found := levels.get(name)):
             categories = [name for name in levels if levels[name]]

@@ -1,14 +1,20 @@
 """How a model's groups, covariates and rows turn into queries. Questions know a model's data only through this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hiermodels.data.query import Query
+from hiermodels.data import dates
+from hiermodels.data.dataset import Rule
+from hiermodels.data.predictors import Labelled, Predictors
+from hiermodels.data.query import Pick, Query
 from hiermodels.data.table import Table
+from hiermodels.maths.arrays import determines, distinct_rows, first_positions
 from hiermodels.maths.links import Link
 
 
@@ -22,6 +28,8 @@ class Effect(NamedTuple):
         label: What it measures, in the user's column names.
         link: From the scale on which it is reported to the one on which effects add up.
         centre, spread: The hyperparameters that describe its population, where it has them.
+        parents: For a whole unit of ``a/b``, each outer factor and the weights on that factor's effects.
+        is_unit: Whether it stands for all of its factor's effects, and not for one term.
     """
 
     name: str
@@ -31,6 +39,18 @@ class Effect(NamedTuple):
     link: Link
     centre: str | None
     spread: str | None
+    parents: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    is_unit: bool = False
+
+    @property
+    def own(self) -> "Effect":
+        """The part that is not shared with the other units of a parent."""
+        return self._replace(parents=())
+
+    @property
+    def parts(self) -> dict[str, tuple[float, ...]]:
+        """The weights on the effects of each factor that it involves."""
+        return {self.factor: self.weights} | dict(self.parents)
 
 
 class Fitted(NamedTuple):
@@ -59,17 +79,63 @@ class Request(NamedTuple):
     notes: list[str]
 
 
+class Term(NamedTuple):
+    """Changes in some ``predictors``, such as from a category's reference level to each of the others.
+
+    Row i of ``steps`` is how one change moves those predictors' share of each design column. Times the other
+    predictors' share, it is the change in the linear predictor. Where those are zero, that is coefficient ``names[i]``.
+    """
+
+    predictors: tuple[str, ...]
+    names: list[str]
+    steps: Query
+
+
 class Layout(ABC):
-    """``effects`` are by name, in order. ``covariates`` has None for a number, and the levels of a category."""
+    """A model's columns, and the queries that they make.
+
+    Attributes:
+        effects: By name, in order.
+        covariates: None for a number, and the levels of a category.
+        predictors: The covariates, and any other column on which a row's mean depends, such as a time or an offset.
+        groupings: The columns whose combinations are each factor's levels.
+        dated: The predictors that were given as dates.
+        row_count, outcome, size: Of the rows as they were given, before any were summed. See ``Likelihood`` for sizes.
+        weighted_by: For counts, the column of trials or exposure.
+        trends: The numeric predictors whose effect is estimated, so that a value far outside the data is a guess.
+        exposure_columns: The predictors that give nothing but a row's size.
+        mean_name: What a row's mean is a mean of.
+        log_base: If that is a logarithm, its base.
+        has_ratios: Whether it is an amount that starts from zero, so that a ratio of two means has a meaning.
+    """
 
     effects: dict[str, Effect]
     covariates: dict[str, list[str] | None]
+    predictors: dict[str, list[str] | None]
+    groupings: dict[str, tuple[str, ...]]
+    dated: tuple[str, ...]
+    trends: tuple[str, ...]
     row_count: int
     outcome_name: str
+    outcome: np.ndarray
+    size: np.ndarray
+    link: Link
+    mean_name: str
+    has_ratios: bool
+    log_base: float | None = None
+    weighted_by: str | None = None
+    exposure_columns: tuple[str, ...] = ()
+    size_label = "precision of the group's own estimate"
+
+    # Groups
 
     @abstractmethod
     def effect(self, parameter: str | None = None, time: Any = None) -> Effect:
         """The named effect, or the default. The default belongs to the largest factor."""
+
+    def unit(self, factor: str) -> Effect:
+        """What a factor's name means."""
+        return self.effect()
 
     @property
     def unnamed(self) -> list[Effect]:
@@ -77,40 +143,27 @@ class Layout(ABC):
         return [self.effect()]
 
     @abstractmethod
+    def levels(self, factor: str) -> Labelled:
+        """Each row's level, and the levels' labels under the factor's name."""
+
     def labels(self, effect: Effect) -> pd.Index:
-        """The levels of its factor, under the factor's name."""
+        return self.levels(effect.factor).labels
 
     def dimension(self, effect: Effect) -> str:
-        """The name of that factor among the draws."""
+        """The name of its factor among the draws."""
         return "group"
+
+    def parents(self, factor: str) -> list[str]:
+        """The factors within which the formula nests this one, as a in a/b."""
+        return [name for name, columns in self.groupings.items() if set(columns) < set(self.groupings[factor])]
 
     @abstractmethod
     def groups(self, effect: Effect) -> Query:
         """A row for each level."""
 
     @abstractmethod
-    def centre(self, effect: Effect, covariates: Mapping[str, Any] | None = None) -> Query:
-        """One row: the population's centre, with any covariates that are not given at their mean."""
-
-    @abstractmethod
-    def new_group(self, covariates: Mapping[str, Any] | None = None) -> dict[str, Query]:
-        """One row for each thing that is reported about an unseen group."""
-
-    @abstractmethod
-    def means(self, by: Sequence[str], at: Mapping[str, Any]) -> tuple[pd.DataFrame, Query]:
-        """The combinations of values, and the mean outcome of a typical group at each."""
-
-    @abstractmethod
-    def terms(self) -> dict[str, list[str]]:
-        """The names of the coefficients that belong to each covariate, or to each term of a formula."""
-
-    @abstractmethod
-    def profile(self, effect: Effect) -> tuple[Query, Query, np.ndarray]:
-        """Each ``fitted`` row's mean, the same had it been in a typical group, and the group that it is in."""
-
-    def remarks(self, covariates: Mapping[str, Any]) -> list[str]:
-        """Sentences on any of these values that lie far outside those fitted."""
-        return []
+    def unseen(self, effect: Effect) -> Query:
+        """One row: the effect of a new level, with any covariates at their means over the groups."""
 
     @abstractmethod
     def has_data(self, effect: Effect) -> np.ndarray:
@@ -124,14 +177,107 @@ class Layout(ABC):
         """Each level's own estimate and its size (trials, exposure or precision), if the data alone give them."""
         return None
 
-    size_label = "precision of the group's own estimate"
+    # The fitted rows
 
     @property
     @abstractmethod
     def fitted(self) -> Fitted: ...
+
+    @property
+    @abstractmethod
+    def values(self) -> Predictors:
+        """Every predictor and grouping column."""
+
+    @abstractmethod
+    def column_labels(self, name: str) -> pd.Index:
+        """What the codes of a category or a grouping column stand for."""
+
+    @cached_property
+    def rows(self) -> Query:
+        """The mean of each row: for counts, per trial or unit of exposure."""
+        return self.query(self.values)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How much each row counts in an average."""
+        return np.ones(self.row_count) if self.link.is_identity else self.size
+
+    @property
+    def grouping_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for columns in self.groupings.values() for name in columns))
+
+    def shown(self, name: str, numbers: np.ndarray) -> Any:
+        """A numeric predictor's values as a user would give them."""
+        return dates.as_dates(numbers) if name in self.dated else numbers
+
+    @cached_property
+    def _level_values(self) -> dict[str, Predictors]:
+        return {}
+
+    def level_values(self, factor: str) -> Predictors:
+        """For each level: its grouping columns, and the predictors that are constant within every level."""
+        if factor not in self._level_values:
+            levels, values = self.levels(factor).codes, self.values
+            names = [name for name in self.predictors if determines(levels, (values.codes | values.numbers)[name])]
+            self._level_values[factor] = values.only([*names, *self.groupings[factor]]).take(first_positions(levels))
+        return self._level_values[factor]
+
+    def own_covariates(self, factor: str) -> list[str]:
+        """Those that describe a whole level, apart from its own labels."""
+        constant = set(self.level_values(factor).names) - set(self.groupings[factor])
+        return [name for name in self.covariates if name in constant]
+
+    # Any rows
+
+    @abstractmethod
+    def columns(self, values: Predictors) -> Query:
+        """The design of these rows, with every level at 0.
+
+        A design column is a product of predictors, and any that ``values`` lacks count as 1. So the design of a whole
+        row is the product of the designs of its parts, with their offsets added.
+        """
+
+    @property
+    def tied(self) -> list[set[str]]:
+        """Predictors that cannot be in different parts of a row, since one function takes them together."""
+        return []
+
+    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterable[Rule]:
+        """The rows where a predictor has a value that the model cannot take."""
+        return ()
+
+    def find_levels(self, factor: str, codes: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each row's level, from the codes of the factor's columns."""
+        known = self.level_values(factor)
+        # With the fitted levels put first, they keep their numbers, and new combinations are numbered after them.
+        stacked = [np.concatenate([known.codes[name], codes[name]]) for name in self.groupings[factor]]
+        return distinct_rows(stacked)[1][known.count :]
+
+    def query(self, values: Predictors) -> Query:
+        """The means of rows that have every predictor and grouping column."""
+        design = self.columns(values)
+        picks = {name: Pick(self.find_levels(name, values.codes), pick.weights) for name, pick in design.picks.items()}
+        return replace(design, picks=picks)
+
+    @abstractmethod
+    def terms(self) -> dict[str, Term]:
+        """Each covariate, or each term of a formula."""
+
+    def term_of(self, effect: Effect) -> Term | None:
+        """What turns a row's mean into this effect, where that is something else, such as the slope of a line."""
+        return None
 
     @abstractmethod
     def open(self, new_data: Any, **reading: Any) -> Table: ...
 
     @abstractmethod
     def request(self, table: Table, needs_size: bool) -> Request: ...
+
+    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
+        """The rows of a study that is yet to be run: their columns as they were given, their means and their sizes."""
+        rows = self.request(table, needs_size=True)
+        return table.frame, rows.query, rows.size
+
+    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of the data that would give this outcome."""
+        return {self.outcome_name: outcome}

@@ -1,6 +1,6 @@
 """The layout of a multilevel model: any factors, and covariates that vary by row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hiermodels.data.dataset import Kind, collect
-from hiermodels.data.formula import FormulaDesign
-from hiermodels.data.formula.checks import determines
-from hiermodels.data.layout import Effect, Fitted, Layout, Request
+from hiermodels.data import new_rows
+from hiermodels.data.dataset import Kind, Rule, collect
+from hiermodels.data.formula import FormulaDesign, checks, functions, reading, steps
+from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
+from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import Pick, Query
 from hiermodels.data.regression import Factor
 from hiermodels.data.table import Table, open_table
-from hiermodels.errors import did_you_mean, listing
-from hiermodels.maths.links import IDENTITY, Link
+from hiermodels.errors import DataError, did_you_mean, listing
+from hiermodels.maths.arrays import first_positions
+from hiermodels.maths.links import IDENTITY, LOG, LOGIT, Link
 from hiermodels.parameters import variable_name
 
+LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 RESERVED_DIMENSIONS = ("chain", "draw", "sample", "row", "term", "coefficient", "sigma", "dispersion")
 
 
@@ -33,117 +36,114 @@ def _size(values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
 class FormulaLayout(Layout):
     """Effects are deviations on the link scale. ``kinds`` says what each role's column holds.
 
-    The role "risk" adds its logit to a row's linear predictor. Every other role gives the row's size.
+    The role "risk" adds its logit to a row's linear predictor. Every other role gives the row's size. Under a log link
+    with no such role, the formula's offsets are the log of the exposure.
     """
 
     def __init__(self, design: FormulaDesign, link: Link, kinds: Mapping[str, Kind]) -> None:
-        self.design, self.link, rows = design, link, design.rows
-        self.roles = {role: (name, kinds[role]) for role, name in rows.roles.items()}
-        self.factors = {factor.name: factor for factor in design.factors}
+        self.design, self.scheme, self.link, self.kinds, rows = design, design.scheme, link, kinds, design.rows
+        self.factors, self.groupings = {factor.name: factor for factor in design.factors}, design.groupings
         self.largest = max(design.factors, key=lambda factor: len(factor.labels))
-        self.covariates, self.row_count, self.outcome_name = design.variables, len(rows), rows.outcome_name
-        values = {role: rows.numbers[name] for role, name in rows.roles.items()}
-        self.size = _size(values, len(rows))
-        self.risk_offset = special.logit(values["risk"]) if "risk" in values else None
-        self.size_label = next((name for role, name in rows.roles.items() if role != "risk"), "rows")
+        self.row_count, self.outcome_name, self.outcome = len(rows), rows.outcome_name, design.outcome
+        outcome, self.mean_name = self.scheme.formula.outcome.node, rows.outcome_name
+        self.log_base = LOG_BASES.get(outcome.value) if outcome.kind == "call" and link.is_identity else None
+        is_amount = not rows.roles and (outcome.kind == "name" or outcome.value == "I") and design.outcome.min() >= 0
+        self.has_ratios = is_amount or not link.is_identity
+
+        self.dated, self.risk = rows.dated, rows.roles.get("risk")
+        self.trends = tuple(dict.fromkeys(name for own in self.scheme.modelled for name in own.columns))
+        self.covariates = {name: x for name, x in design.variables.items() if x or name in self.trends}
+        self.predictors = ({self.risk: None} if self.risk else {}) | design.variables
+        self.size_roles = {role: (name, kinds[role]) for role, name in rows.roles.items() if role != "risk"}
+        self.size = _size({role: rows.numbers[name] for role, name in rows.roles.items()}, len(rows))
+        self.size_label = next((name for name, _ in self.size_roles.values()), "rows")
+        self.weighted_by = self.size_label if self.size_roles and not link.is_identity else None
+        self.offset_is_exposure = link == LOG and not rows.roles and design.offset is not None
+        if self.offset_is_exposure and design.offset is not None:
+            self.size, self.size_label = np.exp(design.offset), self._exposure_name()
+            self.weighted_by = self.size_label
+            self.exposure_columns = tuple(name for name in design.variables if name not in self.covariates)
         self.effects = {
-            factor.effect_name(column): self._describe(factor, column)
+            factor.effect_name(column): self._term(factor, column)
             for factor in design.factors
             for column in range(len(factor.effects))
         }
 
-    def _describe(self, factor: Factor, column: int) -> Effect:
+    def _exposure_name(self) -> str:
+        """ "t" for offset(log(t))."""
+        offsets = [own.argument for own in self.scheme.formula.offsets]
+        logged = [node.kind == "call" and node.value == "log" for node in offsets]
+        names = [node.parts[0].text if log else f"exp({node.text})" for node, log in zip(offsets, logged, strict=True)]
+        return " × ".join(names)
+
+    # Groups
+
+    def _label(self, factor: str, slope: str = "1") -> str:
         what = {"logit": "log odds of ", "log": "log rate of "}.get(self.link.name, "") + self.outcome_name
-        if factor.effects[column] != "1":
-            what += f" per unit of {factor.effects[column]}"
+        return f"{what}{'' if slope == '1' else f' per unit of {slope}'}, against a typical {factor}"
+
+    def _term(self, factor: Factor, column: int) -> Effect:
         weights = tuple(float(own == column) for own in range(len(factor.effects)))
-        label = f"{what}, against a typical {factor.name}"
-        return Effect(
-            factor.effect_name(column), factor.name, weights, label, IDENTITY, None, factor.spread_name(column)
-        )
+        name, label = factor.effect_name(column), self._label(factor.name, factor.effects[column])
+        return Effect(name, factor.name, weights, label, IDENTITY, None, factor.spread_name(column))
+
+    @cached_property
+    def units(self) -> dict[str, Effect]:
+        """By factor: the whole unit, with its slopes at their columns' means and with its parents' effects."""
+        means = {
+            name: tuple(np.average(factor.columns, axis=0, weights=self.weights).tolist())
+            for name, factor in self.factors.items()
+        }
+        units = {}
+        for name, factor in self.factors.items():
+            parents = tuple((parent, means[parent]) for parent in self.parents(name))
+            # Slopes alone give a unit no level, and at a centred column's mean would make every unit zero.
+            has_level = any(len(term.categories) == len(term.parts) for term in self.scheme.varying[name])
+            if parents or (has_level and len(factor.effects) > 1):
+                units[name] = Effect(name, name, means[name], self._label(name), IDENTITY, None, None, parents, True)
+            else:
+                units[name] = self.effects[factor.effect_name(0)]
+        return units
+
+    def unit(self, factor: str) -> Effect:
+        return self.units[factor]
 
     def effect(self, parameter: str | None = None, time: Any = None) -> Effect:
-        """A factor's name alone stands for its first term. Spaces and outer brackets do not matter."""
+        """A term's name means its own deviation, and a factor's the whole unit. Spaces and brackets do not matter."""
         if time is not None:
-            raise ValueError("time= applies to linear_growth models. Here, use predict(new_data, effect=True).")
-        if parameter in self.effects:
-            return self.effects[parameter]
+            raise ValueError("time= applies to linear_growth models. Here, use at= or means(by=, at=).")
         asked = self.largest.name if parameter is None else str(parameter)
+        if asked in self.effects:
+            return self.effects[asked]
         if asked in self.factors:
-            return self.effects[self.factors[asked].effect_name(0)]
-        for name, effect in self.effects.items():
+            return self.units[asked]
+        for name, effect in (self.effects | self.units).items():
             if asked.replace(" ", "") in (name.replace(" ", ""), f"({name.replace(' ', '')})"):
                 return effect
-        names = list(self.effects)
+        innermost = [name for name, columns in self.groupings.items() if columns[-1] == asked]
+        if len(innermost) == 1:
+            return self.units[innermost[0]]
+        names = [*self.factors, *self.effects]
         raise ValueError(f"The group parameters are {listing(names)}, not {asked!r}.{did_you_mean(asked, names)}")
 
-    def labels(self, effect: Effect) -> pd.Index:
-        return self.factors[effect.factor].labels.rename(effect.factor)
+    def levels(self, factor: str) -> Labelled:
+        return Labelled(self.factors[factor].codes, self.factors[factor].labels.rename(factor))
 
     def dimension(self, effect: Effect) -> str:
         name = variable_name(effect.factor)
         return f"{name} (factor)" if name in RESERVED_DIMENSIONS else name
 
-    # Queries
-
-    def _deviations(self, effect: Effect, levels: np.ndarray) -> Query:
-        coefficients = np.broadcast_to(0.0, (len(levels), len(self.design.coefficients)))
-        weights = np.broadcast_to(effect.weights, (len(levels), len(effect.weights)))
-        return Query(coefficients, {effect.factor: Pick(levels, weights)})
+    def _deviations(self, effect: Effect, levels: Mapping[str, np.ndarray]) -> Query:
+        count = len(levels[effect.factor])
+        picks = {name: Pick(levels[name], np.broadcast_to(x, (count, len(x)))) for name, x in effect.parts.items()}
+        return Query(np.broadcast_to(0.0, (count, len(self.design.coefficients))), picks)
 
     def groups(self, effect: Effect) -> Query:
-        return self._deviations(effect, np.arange(len(self.labels(effect))))
+        first = first_positions(self.factors[effect.factor].codes)
+        return self._deviations(effect, {name: self.factors[name].codes[first] for name in effect.parts})
 
-    def _as_means(self, query: Query, risk_offset: np.ndarray | None = None) -> Query:
-        """With no risks given, a model that has them is at their average logit."""
-        if self.risk_offset is None:
-            return replace(query, natural=True)
-        offset = np.full(len(query), self.risk_offset.mean()) if risk_offset is None else risk_offset
-        return replace(query, offset=offset if query.offset is None else offset + query.offset, natural=True)
-
-    def centre(self, effect: Effect, covariates: Mapping[str, Any] | None = None) -> Query:
-        """Deviations centre on zero. With covariates, this is the mean outcome of a typical group there."""
-        if covariates:
-            return self._as_means(self.design.reference_grid(at=covariates).query)
-        return self._deviations(effect, np.zeros(1, int)).centre()
-
-    def new_group(self, covariates: Mapping[str, Any] | None = None) -> dict[str, Query]:
-        """Each term's deviation, and as "theta" the mean outcome of a row that is new in every factor."""
-        if several := [name for name, value in (covariates or {}).items() if pd.api.types.is_list_like(value)]:
-            raise ValueError(f"A new group has one value of {several[0]!r}. For several, use predict(effect=True).")
-        unseen = {name: np.array([len(factor.labels)]) for name, factor in self.factors.items()}
-        grid = self.design.reference_grid(at=covariates)
-        mean = replace(grid.query, picks={name: Pick(unseen[name], grid.effects[name]) for name in self.factors})
-        deviations = {name: self._deviations(effect, unseen[effect.factor]) for name, effect in self.effects.items()}
-        return deviations | {"theta": self._as_means(mean)}
-
-    def means(self, by: Sequence[str], at: Mapping[str, Any]) -> tuple[pd.DataFrame, Query]:
-        grid = self.design.reference_grid(by, at)
-        return grid.frame, self._as_means(grid.query)
-
-    def terms(self) -> dict[str, list[str]]:
-        names = self.design.coefficients
-        return {term: [names[i] for i in own] for term, own in self.design.terms.items() if term != "Intercept"}
-
-    def remarks(self, covariates: Mapping[str, Any]) -> list[str]:
-        return self.design.reference_grid(at=covariates).notes if covariates else []
-
-    @cached_property
-    def rows(self) -> Query:
-        """The mean of each fitted row: per trial or unit of exposure, for counts."""
-        return self._as_means(self.design.regression().query(), self.risk_offset)
-
-    def profile(self, effect: Effect) -> tuple[Query, Query, np.ndarray]:
-        """Factors that are crossed with the effect's are adjusted for. Those nested with it count as its own."""
-        codes = self.factors[effect.factor].codes
-        crossed = {
-            name: pick
-            for name, pick in self.rows.picks.items()
-            if not (determines(pick.levels, codes) or determines(codes, pick.levels))
-        }
-        return self.rows, replace(self.rows, picks=crossed), codes
-
-    # The data
+    def unseen(self, effect: Effect) -> Query:
+        return self._deviations(effect, {name: np.array([len(self.factors[name].labels)]) for name in effect.parts})
 
     def _total(self, effect: Effect, values: np.ndarray | None) -> np.ndarray:
         factor = self.factors[effect.factor]
@@ -156,10 +156,31 @@ class FormulaLayout(Layout):
         columns = {"n": self._total(effect, None)}
         if not self.link.is_identity:
             columns[self.outcome_name] = self._total(effect, self.design.outcome).astype(np.int64)
-            if self.roles.keys() & {"trials", "exposure"}:
+            if self.weighted_by:
                 size = self._total(effect, self.size)
-                columns[self.size_label] = size.astype(np.int64) if "trials" in self.roles else size
+                columns[self.size_label] = size.astype(np.int64) if self.link == LOGIT else size
         return columns
+
+    # The fitted rows
+
+    @cached_property
+    def values(self) -> Predictors:
+        rows, numeric = self.design.rows, [*self.scheme.numeric_columns, *filter(None, [self.risk])]
+        codes = {name: own.codes for name, own in rows.labelled.items()}
+        return Predictors(len(rows), {name: rows.numbers[name] for name in numeric}, codes)
+
+    def column_labels(self, name: str) -> pd.Index:
+        return self.design.rows.labelled[name].labels
+
+    def _offset(self, of_formula: np.ndarray | None, numbers: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        offsets = [] if of_formula is None or self.offset_is_exposure else [of_formula]
+        offsets += [special.logit(numbers[self.risk])] if self.risk and self.risk in numbers else []
+        return np.sum(offsets, axis=0) if offsets else None
+
+    @cached_property
+    def rows(self) -> Query:
+        offset = self._offset(self.design.offset, self.values.numbers)
+        return replace(self.design.regression().query(), offset=offset, natural=True)
 
     @cached_property
     def fitted(self) -> Fitted:
@@ -167,23 +188,71 @@ class FormulaLayout(Layout):
         rest = replace(self.rows, picks=others, natural=False)
         return Fitted("outcome", self.design.outcome, self.size, self.largest.codes, self.largest.columns, rest)
 
-    # New rows
+    # Any rows
+
+    def columns(self, values: Predictors) -> Query:
+        checks.check_size(values.count, self.scheme.fixed, self.scheme.varying)
+        variables = self.scheme.values(values.count, values.without(self.exposure_columns).numbers, values.codes)
+        for own, columns in variables.numeric.items():
+            if not np.isfinite(columns).all():
+                raise DataError(f"{own.name} has no finite value there. Give other values of {listing(own.columns)}.")
+        offset = self._offset(self.scheme.offset(variables), values.numbers)
+        return replace(self.scheme.design(variables), offset=offset, natural=True)
 
     @property
-    def _label_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for columns in self.design.groupings.values() for name in columns))
+    def tied(self) -> list[set[str]]:
+        variables = self.scheme.modelled if self.offset_is_exposure else self.scheme.numeric
+        return [set(own.columns) for own in variables if len(own.columns) > 1]
+
+    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+        given = [own for own in self.scheme.numeric if numbers.keys() >= set(own.columns)]
+        yield from reading.undefined(given, numbers, self.scheme.memory)
+        if self.risk and self.risk in numbers:
+            yield Rule(self.risk, ~self.kinds["risk"].valid(numbers[self.risk]), self.kinds["risk"].expected)
+
+    def terms(self) -> dict[str, Term]:
+        means = {name: float(np.average(x, weights=self.weights)) for name, x in self.values.numbers.items()}
+        return {
+            term.name: Term(
+                tuple(name for part in term.parts for name in part.variable.columns),
+                term.column_names(""),
+                steps.steps(self.scheme, term, means),
+            )
+            for term in self.scheme.fixed
+            if term.parts
+        }
 
     def open(self, new_data: Any, **reading: Any) -> Table:
-        table = open_table(new_data, list(self.covariates) or self._label_columns, **reading)
+        table = open_table(new_data, [*self.covariates, *self.grouping_columns], **reading)
         # A frame may hold its labels in its index, as the tables do.
-        return table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, self._label_columns)
+        return (
+            table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, self.grouping_columns)
+        )
+
+    def _roles_in(self, table: Table, needs_size: bool) -> dict[str, tuple[str, Kind]]:
+        """The columns that give new rows' sizes. After a fit to single units, one named after its role may."""
+        if self.size_roles or self.offset_is_exposure or self.link.is_identity:
+            return {role: own for role, own in self.size_roles.items() if needs_size or table.has(own[0])}
+        role = "trials" if self.link == LOGIT else "exposure"
+        taken = [self.outcome_name, *self.values.names]
+        return {role: (role, self.kinds[role])} if table.has(role) and not reading.spelled(role, taken) else {}
 
     def request(self, table: Table, needs_size: bool) -> Request:
-        query, seen, notes = self.design.new_rows(table)
-        roles = {role: own for role, own in self.roles.items() if role == "risk" or needs_size or table.has(own[0])}
-        values = collect(table, [], roles, summary_rows=False).values if roles else {}
-        shown = [*self._label_columns, *self.covariates, *(name for name, _ in roles.values())]
-        frame = pd.DataFrame({name: table.column(name).array[table.rows] for name in shown if table.has(name)})
-        query = self._as_means(query, special.logit(values["risk"]) if "risk" in values else None)
-        all_seen = np.all(list(seen.values()), axis=0)
-        return Request(frame.reindex(range(len(table))), all_seen, query, _size(values, len(table)), notes)
+        roles = self._roles_in(table, needs_size)
+        new_rows.refuse_misnamed_groups(self, table)
+        codes, notes = new_rows.every_group(self, table)
+        levels = {name: self.find_levels(name, codes) for name in self.factors}
+        names = [name for name in self.predictors if needs_size or table.has(name) or name not in self.exposure_columns]
+        values = Predictors(len(table), {}, codes) | new_rows.predictors(self, table, names, levels)
+        size = _size(collect(table, [], roles, summary_rows=False).values if roles else {}, len(table))
+        if self.offset_is_exposure:
+            offset = self.scheme.offset(self.scheme.values(len(table), values.numbers, {}))
+            size = size if offset is None else np.exp(offset)
+        shown = [*self.grouping_columns, *self.design.variables, *(name for name, _ in roles.values())]
+        frame = new_rows.given_columns(table, shown + ([self.risk] if self.risk else []))
+        seen = np.all([own < len(self.factors[name].labels) for name, own in levels.items()], axis=0)
+        return Request(frame, seen, self.query(values), size, new_rows.extrapolations(self, values) + notes)
+
+    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
+        variable = self.scheme.formula.outcome
+        return {variable.columns[0]: functions.solve(variable.argument, outcome)}

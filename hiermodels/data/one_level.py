@@ -3,19 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import dates, labels, novelty
+from hiermodels.data import dates, labels, new_rows, novelty
 from hiermodels.data.dataset import Dataset, Kind, collect
-from hiermodels.data.design import Design
-from hiermodels.data.layout import Effect, Fitted, Layout, Request
+from hiermodels.data.design import Design, sorted_levels
+from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
+from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import GROUP, Pick, Query
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, listing, warn
+from hiermodels.maths.arrays import first_positions
+from hiermodels.text import JOINER
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class OneLevel(Layout):
     Args:
         columns: Each group's data, for tables.
         observed: From the weights of an effect, the groups' own estimates and their sizes.
+        size: Each row's trials or exposure, where the ``fitted`` observations are sums of rows.
         origin: For lines, the time at which the intercept is measured.
     """
 
@@ -50,12 +53,24 @@ class OneLevel(Layout):
         observed: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
         row_size: RowSize,
         size_label: str = Layout.size_label,
+        size: np.ndarray | None = None,
         origin: float | None = None,
     ) -> None:
         self.data, self.design, self.effects = data, design, {effect.name: effect for effect in effects}
         self.covariates, self.row_count, self.size_label = design.levels, len(data.codes), size_label
         self._fitted, self._columns, self._observed = fitted, columns, observed
         self.row_size, self.origin, self.outcome_name = row_size, origin, data.names[fitted.name]
+        self.outcome, self.size = data.values[fitted.name], fitted.size if size is None else size
+        self.link, self.time = effects[0].link, data.names.get("time")
+        self.mean_name = self.outcome_name if self.time else effects[0].label
+        # An estimate may be a difference or a logarithm.
+        self.has_ratios = not self.link.is_identity or (not fitted.by_group and self.outcome.min() >= 0)
+        self.predictors = self.covariates | ({self.time: None} if self.time else {})
+        self.trends = tuple(name for name, levels in self.predictors.items() if levels is None)
+        self.dated = tuple(data.names[role] for role in data.dated)
+        self.weighted_by = None if self.link.is_identity or row_size.optional else size_label
+
+    # Groups
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -83,64 +98,40 @@ class OneLevel(Layout):
     def unnamed(self) -> list[Effect]:
         return list(self.effects.values())
 
-    def labels(self, effect: Effect) -> pd.Index:
-        return self.data.labels.rename(self.data.group_name)
+    def levels(self, factor: str) -> Labelled:
+        return Labelled(self.data.codes, self.data.labels.rename(self.data.group_name))
 
-    def query(self, design: np.ndarray, levels: np.ndarray, weights: Any) -> Query:
+    @cached_property
+    def _label_columns(self) -> dict[str, Labelled]:
+        """Each group's label in each of the columns that were joined to make its own."""
+        data = self.data
+        parts = [label.split(JOINER) for label in data.labels] if len(data.group) > 1 else []
+        # A label that itself holds the joiner cannot be taken apart again.
+        if not parts or any(len(own) != len(data.group) for own in parts):
+            # With no label column, a covariate may have the name that the groups go under.
+            name = data.group_name + " (label)" * (not data.group and data.group_name in self.predictors)
+            return {name: Labelled(np.arange(len(data.labels)), data.labels)}
+        found = {}
+        for name, cells in zip(data.group, map(np.array, zip(*parts, strict=True)), strict=True):
+            distinct = pd.Index(sorted_levels(cells), dtype=str)
+            found[name] = Labelled(distinct.get_indexer(cells), labels.factorize(distinct.to_series(), True)[1])
+        return found
+
+    @cached_property
+    def groupings(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+        return {GROUP: tuple(self._label_columns)}
+
+    def _query(self, design: np.ndarray, levels: np.ndarray, weights: Any) -> Query:
         """Groups, seen or not, with these rows of the design and weights on their effects."""
         weights = np.broadcast_to(np.asarray(weights, float), (len(design), len(self.effects)))
         coefficients = (weights[:, :, None] * design[:, None]).reshape(len(design), -1)
         return Query(coefficients, {GROUP: Pick(levels, weights)}, natural=True)
 
-    def unseen(self, design: np.ndarray, weights: Any) -> Query:
-        """A different new group for each row of the design."""
-        return self.query(design, len(self.data.labels) + np.arange(len(design)), weights)
-
     def groups(self, effect: Effect) -> Query:
-        return self.query(self.matrix, np.arange(len(self.matrix)), effect.weights)
+        return self._query(self.matrix, np.arange(len(self.matrix)), effect.weights)
 
-    def centre(self, effect: Effect, covariates: Mapping[str, Any] | None = None) -> Query:
-        return self.unseen(self.design.row(covariates or {}), effect.weights).centre()
-
-    def new_group(self, covariates: Mapping[str, Any] | None = None) -> dict[str, Query]:
-        design = self.design.row(covariates or {})
-        return {name: self.unseen(design, effect.weights) for name, effect in self.effects.items()}
-
-    def means(self, by: Sequence[str], at: Mapping[str, Any]) -> tuple[pd.DataFrame, Query]:
-        time = None if self.origin is None else self.data.names["time"]
-        axes = {name: self._usual_values(name, name == time) for name in by if name not in at}
-        axes |= {name: list(values) if pd.api.types.is_list_like(values) else [values] for name, values in at.items()}
-        frame = pd.DataFrame(list(product(*axes.values())), columns=list(axes))
-        rows = frame.to_dict("records") if axes else [{}]
-        design = np.vstack([self.design.row({k: v for k, v in row.items() if k != time}) for row in rows])
-        first = next(iter(self.effects.values()))
-        weights = [(self.effect(time=row[time]) if time in row else first).weights for row in rows]
-        return frame, self.unseen(design, weights).centre()
-
-    def _usual_values(self, name: str, is_time: bool) -> list[Any]:
-        if is_time:
-            times = novelty.usual_values(self.data.values["time"])
-            return list(dates.as_dates(times) if "time" in self.data.dated else times)
-        self.design.require(name)
-        return self.covariates[name] or list(novelty.usual_values(self.data.covariates[name]))
-
-    def terms(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for prefix in [f"{name}:" for name in self.effects] if len(self.effects) > 1 else [""]:
-            for term, owner in zip(self.design.terms, self.design.owners, strict=True):
-                found.setdefault(prefix + owner, []).append(prefix + term)
-        return found
-
-    def profile(self, effect: Effect) -> tuple[Query, Query, np.ndarray]:
-        rows = self.groups(effect)[self.fitted.levels]
-        return rows, rows.centre(), self.fitted.levels
-
-    def remarks(self, covariates: Mapping[str, Any]) -> list[str]:
-        numeric = [name for name in covariates if self.covariates.get(name, ()) is None]
-        values = {name: pd.to_numeric(np.atleast_1d(covariates[name]), errors="coerce") for name in numeric}
-        return [
-            text for name in numeric for text in novelty.far_outside(name, values[name], self.data.covariates[name])
-        ]
+    def unseen(self, effect: Effect) -> Query:
+        return self._query(self.design.matrix({}, 1), np.array([len(self.matrix)]), effect.weights)
 
     def has_data(self, effect: Effect) -> np.ndarray:
         return self.fitted.size > 0 if self.fitted.by_group else np.ones(len(self.data.labels), bool)
@@ -151,11 +142,63 @@ class OneLevel(Layout):
     def observed(self, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
         return self._observed(np.array(effect.weights))
 
+    # The fitted rows
+
     @property
     def fitted(self) -> Fitted:
         return self._fitted
 
-    # New rows
+    @cached_property
+    def values(self) -> Predictors:
+        data, numbers = self.data, {self.time: self.data.values["time"]} if self.time else {}
+        codes = {name: own.codes[data.codes] for name, own in self._label_columns.items()}
+        for name, by_group in data.covariates.items():
+            if self.covariates[name]:
+                codes[name] = self.column_labels(name).get_indexer(by_group)[data.codes]
+            else:
+                numbers[name] = by_group[data.codes]
+        return Predictors(self.row_count, numbers, codes)
+
+    def column_labels(self, name: str) -> pd.Index:
+        levels = self.covariates.get(name)
+        return pd.Index(levels, dtype=str) if levels else self._label_columns[name].labels
+
+    # Any rows
+
+    def _covariates(self, values: Predictors) -> dict[str, np.ndarray]:
+        """As the data hold them: numbers, and the labels of categories."""
+        return {
+            name: np.array(levels, object)[values.codes[name]] if levels else values.numbers[name]
+            for name, levels in self.covariates.items()
+            if name in (values.codes if levels else values.numbers)
+        }
+
+    def columns(self, values: Predictors) -> Query:
+        weights = np.ones((values.count, len(self.effects)))
+        if self.time in values.numbers:
+            weights[:, 1] = values.numbers[self.time] - self.origin
+        design = self.design.matrix(self._covariates(values), values.count, absent=1.0)
+        return self._query(design, np.zeros(values.count, int), weights)
+
+    def terms(self) -> dict[str, Term]:
+        """For lines, a covariate has one term for the level, averaged over time, and one for the slope."""
+        found, owners = {}, np.array(self.design.owners)
+        for effect in self.effects.values():
+            prefix, is_slope = f"{effect.name}:" if self.time else "", effect.weights[0] == 0
+            for name in self.covariates:
+                own = np.flatnonzero(owners == name)
+                design = np.eye(1 + len(owners))[1 + own] / self.design.scale[own, None]
+                steps = self._query(design, np.zeros(len(own), int), effect.weights if is_slope else 1.0)
+                steps.picks[GROUP] = Pick(np.zeros(len(own), int), np.zeros((len(own), len(self.effects))))
+                names = [prefix + self.design.terms[i] for i in own]
+                found[prefix + name] = Term((name, str(self.time)) if is_slope else (name,), names, steps)
+        return found
+
+    def term_of(self, effect: Effect) -> Term | None:
+        if self.time is None:
+            return None
+        steps = self._query(np.ones((1, self.matrix.shape[1])), np.zeros(1, int), effect.weights)
+        return Term((self.time,), [effect.name], steps)
 
     def open(self, new_data: Any, **reading: Any) -> Table:
         names = [] if self.row_size.optional else [name for name, _ in self.row_size.columns.values()]
@@ -189,46 +232,42 @@ class OneLevel(Layout):
         new = position < 0
         if group:
             novelty.refuse_near_labels(fitted.group_name, fitted.labels, data.labels[new])
-        given = self._new_covariates(table, group, data, position)
-        design, covariates = self.matrix[position], {name: x[position] for name, x in fitted.covariates.items()}
-        design[new] = self.design.matrix(given, int(new.sum()))
-        for name, values in given.items():
-            covariates[name][new] = values
         position[new] = len(fitted.labels) + np.arange(new.sum())
+        levels = position[data.codes]
+        values = new_rows.predictors(self, table, list(self.predictors), {GROUP: levels})
+        covariates = self._one_for_each_group(self._covariates(values), data, position)
 
         frame = replace(data, covariates=covariates).to_frame().iloc[:, 0 if group else 1 :]
-        notes, weights = self.remarks(given), np.ones((len(table), len(self.effects)))
-        if self.origin is not None:
-            weights[:, 1] = data.values["time"] - self.origin
-            notes += novelty.far_outside(fitted.names["time"], data.values["time"], fitted.values["time"], fitted.dated)
         size = sizes.size(data.values) if sizes.size and len(roles) == len(sizes.columns) else np.ones(len(table))
-        query = self.query(design[data.codes], position[data.codes], weights)
-        return Request(frame, ~new[data.codes], query, size, notes)
+        design = self.columns(values)
+        query = replace(design, picks={GROUP: Pick(levels, design.picks[GROUP].weights)})
+        return Request(frame, ~new[data.codes], query, size, new_rows.extrapolations(self, values))
 
-    def _new_covariates(
-        self, table: Table, group: list[str], data: Dataset, position: np.ndarray
+    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
+        """Its groups are all new, so one that has a fitted group's label is not held to that group's covariates."""
+        names = [name for name in (*self.data.group, self.data.group_name) if table.has(name)]
+        labelled = {table.column(name).name: "new " + table.column(name).astype(str) for name in names}
+        return table.frame, *super().planned(table.with_columns(labelled))[1:]
+
+    def _one_for_each_group(
+        self, by_row: Mapping[str, np.ndarray], data: Dataset, position: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The covariates of each unseen group. A seen group keeps its covariates, and may not be given others."""
-        new = (position < 0)[data.codes]
-        numeric = [name for name, levels in self.covariates.items() if levels is None]
-
-        def read(rows: np.ndarray, names: list[str]) -> Dataset:
-            categorical = [name for name in names if name not in numeric]
-            part = table.take(np.flatnonzero(rows))
-            return collect(
-                part, group, {}, covariates=names, categorical=categorical, numerical=numeric, summary_rows=False
-            )
-
-        for name in filter(table.has, self.covariates):
-            stated = ~new & (table.labels([name])[0] >= 0)
-            if stated.any():
-                seen = read(stated, [name])
-                given = seen.covariates[name]
-                own = self.data.covariates[name][labels.locate(self.data.labels, seen.labels)]
-                differs = ~np.isclose(given, own, rtol=1e-6, atol=0) if name in numeric else given != own
-                if differs.any():
-                    raise DataError(
-                        f"{listing(seen.labels[differs].tolist())} had another value of {name!r} in the fit. Leave the "
-                        "column out for seen groups, or use a new label for a new group with this value."
-                    )
-        return read(new, list(self.covariates)).covariates if new.any() and self.covariates else {}
+        """The covariates of the groups in new rows. A seen group may not be given others than its own."""
+        found, seen = {}, position < len(self.data.labels)
+        for name, given in by_row.items():
+            own = found[name] = given[first_positions(data.codes)]
+            own[seen] = self.data.covariates[name][position[seen]]
+            own = own[data.codes]
+            differs = given != own if self.covariates[name] else ~np.isclose(given, own, rtol=1e-6, atol=0)
+            groups = np.unique(data.codes[differs])
+            if seen[groups].any():
+                raise DataError(
+                    f"{listing(data.labels[groups[seen[groups]]].tolist())} had another value of {name!r} in the fit. "
+                    "Leave the column out for seen groups, or use a new label for a new group with this value."
+                )
+            if len(groups):
+                raise DataError(
+                    f"Covariate {name!r} varies within {listing(data.labels[groups].tolist())}. A covariate describes "
+                    "a whole group, so give each of its values a label of its own."
+                )
+        return found

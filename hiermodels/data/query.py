@@ -1,6 +1,6 @@
 """A query: linear functions of the coefficients and the group effects. Every question is asked as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -43,19 +43,31 @@ class Query:
 
     @classmethod
     def stack(cls, queries: Sequence[Self]) -> Self:
-        """The rows of several queries. The first picks every factor that any of them does."""
+        """The rows of several queries. One that lacks a factor picks its first level, with no weight."""
         picks = {}
-        for name, first in queries[0].picks.items():
+        for name, first in {name: pick for query in queries for name, pick in query.picks.items()}.items():
             blank = Pick(np.zeros(1, int), np.zeros((1, first.weights.shape[1])))
             parts = [q.picks.get(name) or Pick(*(x.repeat(len(q), axis=0) for x in blank)) for q in queries]
             picks[name] = Pick(*map(np.concatenate, zip(*parts, strict=True)))
-        offsets = [query.offset for query in queries if query.offset is not None]
+        offsets = [np.zeros(len(query)) if query.offset is None else query.offset for query in queries]
+        offset = None if all(query.offset is None for query in queries) else np.concatenate(offsets)
         coefficients = np.concatenate([query.coefficients for query in queries])
-        return cls(coefficients, picks, np.concatenate(offsets) if offsets else None, queries[0].natural)
+        return cls(coefficients, picks, offset, queries[0].natural)
+
+    def combine(self, other: Self, operation: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Self:
+        """An operation on each design column of two queries. Levels and offsets are this one's."""
+        picks = {
+            name: Pick(pick.levels, operation(pick.weights, other.picks[name].weights))
+            for name, pick in self.picks.items()
+        }
+        return replace(self, coefficients=operation(self.coefficients, other.coefficients), picks=picks)
 
     def centre(self) -> Self:
         """The same rows without any group's own effect."""
         return replace(self, picks={})
+
+    def on_link(self) -> Self:
+        return replace(self, natural=False)
 
     def relative_to(self, other: Self) -> Self:
         """The distance, on the link scale, from a query of centres with one row or with as many."""

@@ -55,6 +55,13 @@ class Table:
         part.rows, part._whole = self.rows[rows], False
         return part
 
+    def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
+        """The whole table, with these columns added or replaced."""
+        frame = self.frame.copy(deep=False)
+        for name, values in columns.items():
+            frame[name] = values
+        return Table(frame, self.from_file, self.separator, self.decimal, self.date_order, self.notes)
+
     def once[Value](self, key: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
         """Something about the whole table, worked out once for all of its parts."""
         if key not in self._read:

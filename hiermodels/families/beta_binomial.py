@@ -35,7 +35,7 @@ class BetaBinomial(RateHierarchy):
             population += ", with concentration = alpha+beta, so that p(alpha, beta) ∝ (alpha+beta)^-5/2"
         return self._equations(f"Binomial({self.layout.size_label}[j], theta[j])", population)
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import joint, joint_rates
 
-        return joint.build(self, joint_rates.beta_binomial)
+        return joint.build(self, joint_rates.beta_binomial, observed)

@@ -40,7 +40,7 @@ class GammaPoisson(RateHierarchy):
     def equations(self) -> list[Equation]:
         return self._equations(f"Poisson({self.layout.size_label}[j] · theta[j])", POPULATIONS[self.pooling.name])
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import joint, joint_rates
 
-        return joint.build(self, joint_rates.gamma_poisson)
+        return joint.build(self, joint_rates.gamma_poisson, observed)

@@ -108,7 +108,7 @@ class LinearGrowth(NormalHierarchy):
             Equation("line", f"(intercept[j], slope[j]) {population}", above, "group"),
         ]
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import joint, joint_normal
 
-        return joint.build(self, joint_normal.linear_growth)
+        return joint.build(self, joint_normal.linear_growth, observed)

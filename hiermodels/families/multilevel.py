@@ -3,16 +3,17 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import combinations
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from hiermodels.data import calls
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, POSITIVE, Kind
 from hiermodels.data.formula import FormulaDesign, Rows
 from hiermodels.data.multilevel import FormulaLayout
-from hiermodels.data.regression import Factor, Regression
+from hiermodels.data.regression import Regression
 from hiermodels.errors import listing
 from hiermodels.families.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
@@ -22,11 +23,12 @@ from hiermodels.likelihoods import checks, residual_checks
 from hiermodels.likelihoods.base import Likelihood
 from hiermodels.likelihoods.counts import Binomial, NegativeBinomial, Poisson
 from hiermodels.likelihoods.normal import NormalRows
+from hiermodels.maths import arrays, links
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points, take
 from hiermodels.populations import correlated
-from hiermodels.populations.pooling import Pooling
+from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
 
@@ -145,6 +147,16 @@ class Multilevel(Hierarchy):
             raise ValueError("For a multilevel model, empirical Bayes needs pooling='partial'. Use fit().")
         return super().maximum_likelihood()
 
+    def stated(self, values: Mapping[str, float]) -> Points:
+        """Complete pooling reports no spreads, which are zero."""
+        hidden = {} if self.pooling.has_spread else dict.fromkeys(correlated.ranges(self.design.factors), 0.0)
+        whole = (
+            self
+            if self.pooling.has_spread
+            else Multilevel.variant(self.options)(self.data, {"family": self.family}, "default", PARTIAL)
+        )
+        return whole.integrator.fixed(hidden | dict(values))
+
     # Storage
 
     def stored_data(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -196,51 +208,51 @@ class Multilevel(Hierarchy):
             lines.append(Equation(f"b[{factor.name}]", text, above, "group"))
         return lines
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import multilevel_joint
 
         parameters = replace(self.parameters, priors=self.all_priors)
-        return multilevel_joint.build(
-            self.regression, self.family, self.population, parameters, self.layout.outcome_name, self.shape.freedom
-        )
+        outcome = self.layout.outcome_name if observed else None
+        return multilevel_joint.build(self.regression, self.family, self.population, parameters, outcome, self.freedom)
 
-    def _variance(self, factor: Factor) -> Callable[[Points], np.ndarray]:
-        """The variance that a factor adds to a row, averaged over the rows (Johnson, 2014)."""
-        products = factor.columns.T @ factor.columns / len(factor.codes)
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        if self.shape.freedom <= 2:
+            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        return {name: own / (1 - 2 / self.freedom) for name, own in self.population.covariances(points).items()}
 
-        def variance(points: Points) -> np.ndarray:
-            taus = [points[factor.spread_name(column)] for column in range(len(products))]
-            total = sum(products[i, i] * tau**2 for i, tau in enumerate(taus))
-            for i, j in (pair for block in factor.blocks for pair in combinations(block, 2)):
-                total = total + 2 * products[i, j] * taus[i] * taus[j] * points[correlated.rho_name(factor, i, j)]
-            return np.asarray(total) / (1 - 2 / self.shape.freedom)
+    @property
+    def has_mean(self) -> bool:
+        return not (self.freedom < np.inf and self.likelihood.link == links.LOG)
 
-        return variance
+    @property
+    def centre_is_mean(self) -> bool:
+        return self.likelihood.link.is_identity or not (self.pooling.has_spread and self.has_mean)
 
-    def _row_variance(self, points: Points) -> np.ndarray | float:
-        """What a row varies by about its mean, on the link scale."""
-        raise NotImplementedError
+    def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        covariances, variance = self.population.covariances(points), np.zeros((len(centres), 1))
+        for name, own in columns.items():
+            own = own[:1] if (own == own[0]).all() else own
+            variance = variance + np.tensordot(covariances[name], own[:, :, None] * own[:, None], ((1, 2), (1, 2)))
+        return links.mean(self.likelihood.link, centres, np.sqrt(np.maximum(variance, 0)), self.freedom)
 
     def heterogeneity(self) -> dict[str, Measure]:
         if self.shape.freedom <= 2:
             raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
-        variances = {factor.name: self._variance(factor) for factor in self.design.factors}
-
-        def between(points: Points) -> np.ndarray:
-            return np.sum([variance(points) for variance in variances.values()], axis=0)
+        moments, shares = self.tails.of_parameter(self.parameters.spreads[0]), self.variance_shares()
 
         def sd(part: Callable[[Points], np.ndarray]) -> Measure:
-            moments = self.tails.of_parameter(self.parameters.spreads[0])
             return Measure(lambda points: np.sqrt(part(points)), moments, has_unit=not self.likelihood.discrete)
 
-        def share(part: Callable[[Points], Any]) -> Measure:
-            return Measure(lambda points: part(points) / (between(points) + self._row_variance(points)))
+        def between(points: Points) -> np.ndarray:
+            return np.sum([share(points) for share in shares.values()], axis=0)
 
-        measures = {f"sd[{name}]": sd(variance) for name, variance in variances.items()}
-        if self.data.roles.keys() & {"se", "variance"}:
-            return measures | {f"I2[{name}]": share(part) for name, part in variances.items()} | {"I2": share(between)}
-        measures |= {f"share[{name}]": share(part) for name, part in variances.items()}
-        return measures | {"residual share": share(self._row_variance)}
+        measures = {f"sd[{name}]": sd(variance) for name, variance in self.group_variances().items()}
+        if self.has_known_errors:
+            return (
+                measures | {f"I2[{name}]": Measure(share) for name, share in shares.items()} | {"I2": Measure(between)}
+            )
+        measures |= {f"share[{name}]": Measure(share) for name, share in shares.items()}
+        return measures | {"residual share": Measure(lambda points: 1 - between(points))}
 
     def _drawn_means(self, points: Points, most: int, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
         """Evenly spaced drawn points, and every row's mean at each."""
@@ -302,7 +314,7 @@ class Measurements(Multilevel):
             return "Normal(eta[i], sigma²)", ("sigma",)
         return f"Normal(eta[i], {roles['se']}[i]²)" if "se" in roles else f"Normal(eta[i], {roles['variance']}[i])", ()
 
-    def _row_variance(self, points: Points) -> np.ndarray | float:
+    def row_variance(self, points: Points) -> np.ndarray | float:
         return (
             typical_variance(self.layout.size**-2.0, self.design.columns) if self.data.roles else points["sigma"] ** 2
         )
@@ -332,7 +344,8 @@ class Counts(Multilevel):
 
     def _regression(self) -> Regression:
         if self.family == "binomial":
-            return self.design.regression(self.data.role("trials"), self.layout.risk_offset)
+            risk = self.data.role("risk")
+            return self.design.regression(self.data.role("trials"), None if risk is None else special.logit(risk))
         with np.errstate(divide="ignore"):
             return self.design.regression(offset=np.log(self.layout.size) if self.data.roles else None)
 
@@ -350,11 +363,27 @@ class Counts(Multilevel):
             return f"Poisson({mean})", ()
         return f"NegativeBinomial(mean {mean}, shape 1/dispersion²)", ("dispersion",)
 
-    def _row_variance(self, points: Points) -> np.ndarray | float:
+    def row_variance(self, points: Points) -> np.ndarray | float:
         """The logistic variance, or the log-normal one at the mean count (Nakagawa, Johnson and Schielzeth, 2017)."""
         if self.family == "binomial":
             return np.pi**2 / 3
-        return np.log1p(1 / self.design.outcome[self.layout.size > 0].mean() + points.get("dispersion", 0) ** 2)
+        return np.log1p(1 / self._mean_count + points.get("dispersion", 0) ** 2)
+
+    @cached_property
+    def _mean_count(self) -> float:
+        """Poisson rows that differ only in their exposure count as one, so that splitting them changes nothing."""
+        exposed = self.layout.size > 0
+        if self.family != "poisson" or not self.layout.weighted_by:
+            return float(self.design.outcome[exposed].mean())
+        alike = arrays.distinct_rows(self.layout.rows[exposed].arrays())[0]
+        return float(self.design.outcome.sum() / len(alike))
+
+    @cached_property
+    def expected(self) -> np.ndarray | None:  # type: ignore[override]
+        if (risk := self.data.role("risk")) is not None:
+            return risk * self.layout.size
+        is_expected = self.options.get("expected") or self.layout.size_label.casefold() == "expected"
+        return self.layout.size if is_expected else None
 
     def prior_driven(self) -> list[str]:
         separated = quadrature.separated(self.regression, self.family)

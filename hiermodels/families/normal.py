@@ -8,6 +8,7 @@ import numpy as np
 from hiermodels.data.dataset import Dataset
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
+from hiermodels.data.query import GROUP
 from hiermodels.errors import listing
 from hiermodels.families.rates import FEW_GROUPS
 from hiermodels.hierarchy import Given, Hierarchy, Measure, Others
@@ -76,6 +77,14 @@ class NormalHierarchy(Hierarchy):
         return checks.variance_check(
             self.layout.labels(self.layout.effect()), stats["within"], stats["rows"] - self.fits.shape.rank(stats), cure
         )
+
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        taus = np.column_stack([points[str(effect.spread)] for effect in self.layout.effects.values()])
+        rho = np.reshape(points.get("rho", 0.0), (-1, 1, 1))
+        return {GROUP: taus[:, :, None] * taus[:, None] * np.where(np.eye(taus.shape[1]), 1, rho)}
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        return points["sigma"] ** 2
 
     def heterogeneity(self) -> dict[str, Measure]:
         def sd(spread: str) -> Measure:

@@ -104,6 +104,11 @@ class NormalNormal(NormalHierarchy):
     def checks(self, fitted: Callable[[], Points]) -> list[Check]:
         return self._variance_check()
 
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        return (
+            super().row_variance(points) if self.raw else typical_variance(self.fits.stats["size"], self.layout.matrix)
+        )
+
     def heterogeneity(self) -> dict[str, Measure]:
         typical = typical_variance(self.fits.stats["size"], self.layout.matrix)
 
@@ -135,10 +140,10 @@ class NormalNormal(NormalHierarchy):
             Equation("theta", f"theta[j] {population[self.pooling.name]}", above, "group"),
         ]
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import joint, joint_normal
 
-        return joint.build(self, joint_normal.normal_normal)
+        return joint.build(self, joint_normal.normal_normal, observed)
 
 
 class ShapedEstimates(ShapedHierarchy):

@@ -50,6 +50,8 @@ class RateHierarchy(Hierarchy):
         self.row_sizes = data.values[self.size_role] if self.size_role else np.ones(len(data.codes))
         self.events, self.size = self._totals()
         self.layout = self._layout()
+        if self.layout.size_label.casefold() == "expected" or self.size_role == "expected":
+            self.expected = self.row_sizes
         self.all_priors = self._priors(priors)
         self.integrator = self._integrator({"events": self.events, "size": self.size, "design": self.layout.matrix})
         self.conditional = RateConditional(self.integrator, self.integrator.statistics)
@@ -85,6 +87,7 @@ class RateHierarchy(Hierarchy):
             observed=self._observed,
             row_size=RowSize(columns, itemgetter(role or "size"), optional=not role),
             size_label=size_label,
+            size=self.row_sizes,
         )
 
     def _observed(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -160,6 +163,14 @@ class RateHierarchy(Hierarchy):
 
     def checks(self, fitted: Callable[[], Points]) -> list[checks.Check]:
         return checks.count_checks(self.data, self.data.values[self.event_role], self.row_sizes, self.rates.bounded)
+
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        tau = np.maximum(points["tau"], marginal.NO_SPREAD)
+        return {GROUP: self.rates.distribution.from_link_mode(points["centre"], tau).link_moments()[1][:, None, None]}
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        """The logistic variance, or the log-normal one at a group's mean count."""
+        return np.pi**2 / 3 if self.rates.bounded else np.log1p(1 / self.events[self.size > 0].mean())
 
     def heterogeneity(self) -> dict[str, Measure]:
         def sd(points: Points) -> np.ndarray:

@@ -4,6 +4,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cached_property
 from math import floor, inf, log10
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from hiermodels.data.dataset import Dataset
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
+from hiermodels.data.query import GROUP
 from hiermodels.families.rates import FEW_GROUPS
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure, Others
 from hiermodels.integrators import tabulated
@@ -101,10 +103,10 @@ class ShapedHierarchy(Hierarchy):
             Equation("theta", f"theta[j] {population[self.pooling.name]}", tuple(self.parameters.priors), "group"),
         ]
 
-    def joint_graph(self) -> Any:
+    def joint_graph(self, observed: bool) -> Any:
         from hiermodels.graphs import tabulated_joint
 
-        return tabulated_joint.build(self.integrator, self.data.labels.tolist())
+        return tabulated_joint.build(self.integrator, self.data.labels.tolist(), observed)
 
     def notes(self) -> list[str]:
         slab = ["mu and tau describe the groups that have an effect, and share is their proportion."]
@@ -125,9 +127,26 @@ class ShapedHierarchy(Hierarchy):
         between = 0 if self.null is None else slab * points["null share"] * (points["mu"] - self.null) ** 2
         return slab * points["tau"] ** 2 / (1 - 2 / freedom) + between
 
-    def _own_precisions(self) -> np.ndarray:
-        groups = self.integrator.likelihood
-        return self._precisions(np.arange(len(groups)), groups.estimate)
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        if self.integrator.shape.freedom <= 2:
+            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        return {GROUP: self._variance(points)[:, None, None]}
+
+    @cached_property
+    def _typical_variance(self) -> float:
+        groups, known = self.integrator.likelihood, self.integrator.likelihood.informative
+        precisions = self._precisions(np.arange(len(groups)), groups.estimate)
+        return typical_variance(precisions[known], self.layout.matrix[known]) if known.any() else inf
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        return self._typical_variance
+
+    @property
+    def centre_is_mean(self) -> bool:
+        return self.null is None
+
+    def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        return points["slab share"][:, None] * centres + points["null share"][:, None] * self.null
 
     def heterogeneity(self) -> dict[str, Measure]:
         """A Student's t with two degrees of freedom or fewer has no variance."""
@@ -138,13 +157,10 @@ class ShapedHierarchy(Hierarchy):
             return np.sqrt(self._variance(points))
 
         def i_squared(points: Points) -> np.ndarray:
-            return self._variance(points) / (self._variance(points) + typical)
+            return self._variance(points) / (self._variance(points) + self._typical_variance)
 
         measures = {"sd_theta": Measure(sd, self.tails.of_parameter("tau"), has_unit=True)}
-        if not (known := self.integrator.likelihood.informative).any():
-            return measures
-        typical = typical_variance(self._own_precisions()[known], self.layout.matrix[known])
-        return measures | {"I2": Measure(i_squared)}
+        return measures | ({"I2": Measure(i_squared)} if self._typical_variance < inf else {})
 
     def weights(self, points: Points, levels: np.ndarray) -> np.ndarray:
         if self.integrator.shape.name != "normal":

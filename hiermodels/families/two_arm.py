@@ -1,9 +1,11 @@
 """Studies that compare a treated arm with a control arm, by the exact likelihood of each one's events."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hiermodels.data import design as designs
 from hiermodels.data.dataset import Dataset, Rule
@@ -69,12 +71,21 @@ class _Studies(OneLevel):
             row_size=RowSize(),
             size_label=f"1 / variance of the {label}",
         )
+        self.log_base = math.e
 
     def has_data(self, effect: Effect) -> np.ndarray:
         return self.studies.informative
 
-    def profile(self, effect: Effect) -> tuple[Query, Query, np.ndarray]:
-        raise ValueError("A two-arm model has no expected events to standardise by. See groups() and exceedance().")
+    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
+        """Each study keeps its total of events, on which the model conditions."""
+        total = (self.outcome + self.data.values["control_events"]).astype(np.int64)
+        return {self.outcome_name: outcome, self.data.names["control_events"]: total - outcome}
+
+    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
+        raise ValueError(
+            "A two-arm model leaves the control arms' rates unmodelled, so it can simulate only its own studies, each "
+            "with its total of events. Leave new_data out."
+        )
 
     def request(self, table: Table, needs_size: bool) -> Request:
         if needs_size:
@@ -99,7 +110,7 @@ class TwoArmStudies(ShapedHierarchy):
         columns = [data.values[f"{arm}_{part}"] for arm in ARMS for part in parts]
         self.studies = RateRatios(*columns) if self.rates else OddsRatios(*columns)
         self.layout = _Studies(data, self.studies, "log rate ratio" if self.rates else "log odds ratio")
-        self.likelihood = _TreatedEvents(self.studies)
+        self.likelihood, self.arm_link = _TreatedEvents(self.studies), links.LOG if self.rates else links.LOGIT
         self._integrate(self.studies, options, priors, "Two-arm")
 
     def _data_equation(self) -> str:

@@ -9,7 +9,12 @@ if TYPE_CHECKING:
     from hiermodels.hierarchy import Hierarchy
 
 
-def build(hierarchy: "Hierarchy", add_variables: Callable[[Any], None]) -> pm.Model:
+def linear_predictor(eta: Any, dimension: str, name: str = "eta") -> None:
+    """Give it a name. It is no Deterministic, which a sampler would store for every row of every draw."""
+    pm.modelcontext(None).add_named_variable(eta.copy(name=name), (dimension,))
+
+
+def build(hierarchy: "Hierarchy", add_variables: Callable[[Any, bool], None], observed: bool) -> pm.Model:
     layout = hierarchy.layout
     coords = {"group": layout.labels(layout.effect()).tolist()}
     if not layout.fitted.by_group:
@@ -18,5 +23,5 @@ def build(hierarchy: "Hierarchy", add_variables: Callable[[Any], None]) -> pm.Mo
         coords["term"] = list(hierarchy.parameters.coefficients)
     # No parent, so that a call inside another model's block leaves that model alone.
     with pm.Model(coords=coords, model=None) as graph:
-        add_variables(hierarchy)
+        add_variables(hierarchy, observed)
     return graph

@@ -15,6 +15,7 @@ from pymc.logprob.transforms import Transform
 
 from hiermodels import priors
 from hiermodels.graphs import hyperpriors
+from hiermodels.graphs.joint import linear_predictor
 
 if TYPE_CHECKING:
     from hiermodels.families.normal import NormalHierarchy
@@ -134,7 +135,7 @@ def _draw_lines(
     return centre + tau * np.stack([first, rho * first + np.sqrt(1 - rho**2) * second], axis=-1)
 
 
-def normal_normal(hierarchy: "NormalHierarchy") -> None:
+def normal_normal(hierarchy: "NormalHierarchy", observed: bool) -> None:
     values = hyperpriors.variables(hierarchy.parameters, list(hierarchy.parameters.sampled))
     known, stats, data = hierarchy.fits.known_sigma, hierarchy.fits.stats, hierarchy.layout.fitted
     if not hierarchy.pooling.has_centre:
@@ -146,10 +147,12 @@ def normal_normal(hierarchy: "NormalHierarchy") -> None:
             stats["estimate"][:, 0], stats["size"] / (known or hierarchy.typical("sigma")) ** 2
         )
         theta = pm.Normal("theta", *_centres(hierarchy), values["tau"], default_transform=transform, dims="group")
-    if data.by_group:
-        pm.Normal(data.name, theta, data.size, observed=data.outcome, dims="group")
-    else:
-        pm.Normal(data.name, theta[data.levels], values.get("sigma", known), observed=data.outcome, dims="row")
+    dimension = "group" if data.by_group else "row"
+    mean = theta if data.by_group else theta[data.levels]
+    linear_predictor(mean, dimension)
+    if observed:
+        sd = data.size if data.by_group else values.get("sigma", known)
+        pm.Normal(data.name, mean, sd, observed=data.outcome, dims=dimension)
 
 
 def _lines(hierarchy: "NormalHierarchy", values: Mapping[str, Any]) -> list[Any]:
@@ -176,9 +179,11 @@ def _lines(hierarchy: "NormalHierarchy", values: Mapping[str, Any]) -> list[Any]
     return [pm.Deterministic(name, lines[:, i], dims="group") for i, name in enumerate(hierarchy.layout.effects)]
 
 
-def linear_growth(hierarchy: "NormalHierarchy") -> None:
+def linear_growth(hierarchy: "NormalHierarchy", observed: bool) -> None:
     values = hyperpriors.variables(hierarchy.parameters, list(hierarchy.parameters.sampled))
     data = hierarchy.layout.fitted
     intercept, slope = _lines(hierarchy, values) if hierarchy.pooling.has_centre else _separate_effects(hierarchy)
     mean = intercept[data.levels] + slope[data.levels] * data.weights[:, 1]
-    pm.Normal("value", mean, values["sigma"], observed=data.outcome, dims="row")
+    linear_predictor(mean, "row")
+    if observed:
+        pm.Normal("value", mean, values["sigma"], observed=data.outcome, dims="row")

@@ -11,6 +11,7 @@ from pymc.logprob.transforms import Transform
 from hiermodels import priors
 from hiermodels.graphs import hyperpriors
 from hiermodels.graphs.conjugate import Variables, beta_shapes, gamma_shapes, shift_beta
+from hiermodels.graphs.joint import linear_predictor
 
 if TYPE_CHECKING:
     from hiermodels.families.rates import RateHierarchy
@@ -110,7 +111,7 @@ def _gamma_density(theta: Any, a: Any, b: Any) -> Any:
     return a * (distance - pt.expm1(distance)) - _log_gamma_excess(a) - pt.log(theta)
 
 
-def beta_binomial(hierarchy: "RateHierarchy") -> None:
+def beta_binomial(hierarchy: "RateHierarchy", observed: bool) -> None:
     events, trials = hierarchy.events, hierarchy.size
 
     def locate(alpha: Any, beta: Any) -> tuple[Any, Any]:
@@ -131,10 +132,12 @@ def beta_binomial(hierarchy: "RateHierarchy") -> None:
             theta = _effects("Beta", shapes, _Conditional(locate, is_proportion=True), _beta_density, random)
         else:
             theta = pm.Deterministic("theta", pt.sigmoid(pt.log(alpha / beta) + shift), dims="group")
-    pm.Binomial("successes", n=pt.constant(trials.astype("int64")), p=theta, observed=events, dims="group")
+    linear_predictor(pm.math.logit(theta), "group")
+    if observed:
+        pm.Binomial("successes", n=pt.constant(trials.astype("int64")), p=theta, observed=events, dims="group")
 
 
-def gamma_poisson(hierarchy: "RateHierarchy") -> None:
+def gamma_poisson(hierarchy: "RateHierarchy", observed: bool) -> None:
     events, exposure = hierarchy.events, hierarchy.size
 
     def locate(alpha: Any, beta: Any) -> tuple[Any, Any]:
@@ -154,5 +157,7 @@ def gamma_poisson(hierarchy: "RateHierarchy") -> None:
             theta = _effects("Gamma", shapes, _Conditional(locate, is_proportion=False), _gamma_density, random)
         else:
             theta = pm.Deterministic("theta", alpha / beta * pt.exp(shift), dims="group")
-    # A mean of exactly zero has no gradient.
-    pm.Poisson("events", theta * exposure + 1e-300, observed=events, dims="group")
+    linear_predictor(pt.log(theta) + np.log(exposure + 1e-300), "group")
+    if observed:
+        # A mean of exactly zero has no gradient.
+        pm.Poisson("events", theta * exposure + 1e-300, observed=events, dims="group")

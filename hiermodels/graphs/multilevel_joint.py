@@ -15,6 +15,7 @@ from scipy import special
 from hiermodels.data.regression import INTERCEPT, Factor, Regression
 from hiermodels.errors import check_choice
 from hiermodels.graphs import hyperpriors
+from hiermodels.graphs.joint import linear_predictor
 from hiermodels.parameters import Parameters
 from hiermodels.populations.correlated import CENTRED, CorrelatedNormal, column_sds, rho_name
 from hiermodels.priors import Flat
@@ -43,13 +44,13 @@ def build(
     family: str,
     population: CorrelatedNormal,
     parameters: Parameters,
-    outcome: str = "outcome",
+    outcome: str | None = "outcome",
     freedom: float = np.inf,
 ) -> pm.Model:
     """``parameters`` gives the priors of the coefficients and of sigma or the dispersion, and rough values.
 
-    Effects are Student-t if ``freedom`` is finite. Variables have the names that the tables use, with "÷" for "/",
-    and a prime added to a name that is taken.
+    Effects are Student-t if ``freedom`` is finite. With no ``outcome`` nothing is observed. Variables have the names
+    that the tables use, with "÷" for "/", and a prime added to a name that is taken.
     """
     check_choice("family", family, FAMILIES)
     names = _Names()
@@ -67,7 +68,9 @@ def build(
         for factor in regression.factors:
             effects = _effects(factor, population, values, information, names, freedom)
             predictor += sum(own[factor.codes] * x for own, x in zip(effects, factor.columns.T, strict=True))
-        _observe(names(outcome), regression, family, predictor, values)
+        linear_predictor(predictor, "row", names("eta'" if outcome == "eta" else "eta"))
+        if outcome is not None:
+            _observe(names(outcome), regression, family, predictor, values)
     return graph
 
 

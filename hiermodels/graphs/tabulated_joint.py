@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from hiermodels.graphs import hyperpriors
+from hiermodels.graphs.joint import linear_predictor
 from hiermodels.likelihoods.estimates import GroupLikelihood
 from hiermodels.likelihoods.two_arm import OddsRatios, RateRatios
 from hiermodels.maths import tabulated
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from hiermodels.integrators.tabulated.integrator import TabulatedIntegrator
 
 
-def build(integrator: "TabulatedIntegrator", labels: Sequence[str]) -> pm.Model:
+def build(integrator: "TabulatedIntegrator", labels: Sequence[str], observed: bool) -> pm.Model:
     coords = {"group": list(labels)} | ({"term": integrator.coefficients[1:]} if integrator.coefficients[1:] else {})
     # No parent, so that a call inside another model's block leaves that model alone.
     with pm.Model(coords=coords, model=None) as graph:
-        _observe(integrator.likelihood, _effects(integrator))
+        linear_predictor(theta := _effects(integrator), "group")
+        if observed:
+            _observe(integrator.likelihood, theta)
     return graph
 
 

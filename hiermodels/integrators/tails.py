@@ -41,9 +41,9 @@ class Tails:
     def of_observation(self, query: Query) -> np.ndarray:
         return self.of_query(query)
 
-    def of_reciprocal(self, query: Query) -> Moments:
-        """For one over the query's only row."""
-        return False, False
+    def of_reciprocal(self, query: Query) -> np.ndarray:
+        """The same for one over each row."""
+        return np.zeros((2, len(query)), bool)
 
 
 class Ray(NamedTuple):

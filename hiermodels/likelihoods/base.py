@@ -29,8 +29,11 @@ class Likelihood(ABC):
     @abstractmethod
     def simulate(self, points: Points, mean: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
 
+    def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def chance_of_zero(self, points: Points, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
-        return np.zeros_like(mean)
+        return np.exp(self.log_probability(points, np.zeros(len(size)), mean, size))
 
     @abstractmethod
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,8 +23,9 @@ class Binomial(Likelihood):
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return size * mean, size * mean * (1 - mean)
 
-    def chance_of_zero(self, points: Points, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
-        return np.exp(special.xlog1py(size, -mean))
+    def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+        ways = -special.betaln(outcome + 1, size - outcome + 1) - np.log1p(size)
+        return np.where(outcome > 0, ways, 0) + special.xlogy(outcome, mean) + special.xlog1py(size - outcome, -mean)
 
 
 def _poisson(rate: np.ndarray, exposure: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -47,8 +48,8 @@ class Poisson(Likelihood):
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return size * mean, size * mean
 
-    def chance_of_zero(self, points: Points, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
-        return np.exp(-size * mean)
+    def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+        return special.xlogy(outcome, size * mean) - size * mean - special.gammaln(outcome + 1)
 
 
 def _shape(points: Points) -> np.ndarray:
@@ -68,5 +69,7 @@ class NegativeBinomial(Likelihood):
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return size * mean, size * mean * (1 + size * mean * points["dispersion"][:, None] ** 2)
 
-    def chance_of_zero(self, points: Points, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
-        return np.exp(-_shape(points) * np.log1p(size * mean / _shape(points)))
+    def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+        shape, counted = _shape(points), np.maximum(outcome, 1)
+        ways, odds = np.where(outcome > 0, -special.betaln(counted, shape) - np.log(counted), 0), size * mean / shape
+        return ways + special.xlogy(outcome, odds) - (shape + outcome) * np.log1p(odds)

@@ -25,3 +25,7 @@ class NormalRows(Likelihood):
 
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return mean, np.broadcast_to(_sd(points, size) ** 2, mean.shape)
+
+    def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+        sd = _sd(points, size)
+        return -(((outcome - mean) / sd) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)

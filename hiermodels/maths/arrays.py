@@ -51,6 +51,13 @@ def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]
     return first_positions(codes), codes
 
 
+def determines(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Whether rows with the same inner code always have the same outer value."""
+    owner = np.empty(inner.max() + 1, outer.dtype)
+    owner[inner] = outer
+    return bool(np.array_equal(owner[inner], outer))
+
+
 def first_positions(codes: np.ndarray) -> np.ndarray:
     """Where each code first appears. Codes must be in order of first appearance, so that each is a new high."""
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))

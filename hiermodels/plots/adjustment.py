@@ -1,4 +1,4 @@
-"""The population's centre at other covariates, and groups' own estimates moved there."""
+"""Groups' own estimates, moved to other covariates."""
 
 import numpy as np
 
@@ -7,16 +7,15 @@ from hiermodels.data.query import Query
 from hiermodels.questions.solution import Solution
 
 
-def centre_draws(solution: Solution, centres: Query) -> np.ndarray:
-    """Draws of a few centres, on the effect's scale."""
-    with np.errstate(all="ignore"):
-        return solution.conditional.draw(solution.drawn(), centres, solution.rng("centre"))
-
-
-def moved(solution: Solution, effect: Effect, observed: np.ndarray, target: Query) -> np.ndarray:
-    """Each group's own estimate, less what the change from its covariates to the ``target`` centres explains."""
+def _centres(solution: Solution, query: Query) -> np.ndarray:
+    """On the link scale, at the posterior medians."""
     typical = {name: np.median(values, axis=0, keepdims=True) for name, values in solution.drawn().items()}
-    step = solution.layout.groups(effect).centre().relative_to(target)
-    with np.errstate(divide="ignore"):
-        shift = solution.conditional.draw(typical, step, solution.rng("centre"))[0]
-        return effect.link.inverse(effect.link.forward(observed) - shift)
+    return solution.conditional.draw(typical, query.centre().on_link(), solution.rng("centre"))[0]
+
+
+@np.errstate(divide="ignore")
+def moved(solution: Solution, effect: Effect, observed: np.ndarray, centres: np.ndarray | None = None) -> np.ndarray:
+    """Each group's own estimate, as far from these ``centres`` as it is from its own. By default they are mu."""
+    layout, link = solution.layout, effect.link
+    target = _centres(solution, layout.unseen(effect)) if centres is None else link.forward(centres)
+    return link.inverse(link.forward(observed) - _centres(solution, layout.groups(effect)) + target)

@@ -14,7 +14,7 @@ from hiermodels.data.layout import Effect
 from hiermodels.questions import scale as scales
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.wording import Wording
-from hiermodels.text import printable
+from hiermodels.text import as_text, printable
 
 if TYPE_CHECKING:
     from hiermodels.results.base import Posterior
@@ -134,6 +134,13 @@ def label_rows(ax: Axes, positions: Any, labels: Sequence[Any]) -> None:
     ax.set_yticks(positions, distinct_short(labels), fontsize="small", **PLAIN)
     ax.tick_params(axis="y", length=0)
     ax.set_ylim(np.max(positions) + 0.8, -0.8)
+
+
+def label_columns(ax: Axes, labels: Sequence[Any]) -> None:
+    names = distinct_short([as_text(label) for label in labels], 20)
+    rotation = 90 if len(names) * max(map(len, names)) > X_WIDTH else 0
+    ax.set_xticks(range(len(names)), names, rotation=rotation, fontsize="small", **PLAIN)
+    ax.set_xlim(-0.5, len(names) - 0.5)
 
 
 def label_ends(ax: Axes, x: Any, heights: Sequence[float], labels: Sequence[Any], colours: Sequence[Any]) -> None:

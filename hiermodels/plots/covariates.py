@@ -1,6 +1,7 @@
 """Plots along an axis of the data: time, or a covariate."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,16 +9,20 @@ import pandas as pd
 from matplotlib import dates as date_axes
 from matplotlib.axes import Axes
 
-from hiermodels.data import dates
+from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
-from hiermodels.data.query import Query
-from hiermodels.errors import DataError
+from hiermodels.data.query import GROUP
+from hiermodels.data.scope import NEW, TYPICAL, Options
+from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.inference import ladder
 from hiermodels.plots import adjustment, canvas
 from hiermodels.plots.canvas import BLUE, GREEN, GREY, ORANGE
-from hiermodels.questions import decisions, summaries
+from hiermodels.questions import decisions, drawing
 from hiermodels.questions import scale as scales
+from hiermodels.questions.averages import average
+from hiermodels.questions.means import scope_of
 from hiermodels.questions.scale import Scale
+from hiermodels.questions.solution import Solution
 
 if TYPE_CHECKING:
     from hiermodels.results.base import Posterior
@@ -38,12 +43,16 @@ def _covariate_name(layout: OneLevel, name: str | None) -> str:
     if not layout.covariates:
         raise DataError("This model has no covariates. Give the builder covariates=[...].")
     name = next(iter(layout.covariates)) if name is None else name
-    layout.design.require(name)
+    if name not in layout.covariates:
+        known = list(layout.covariates)
+        raise DataError(f"The model has no covariate {name!r}.{did_you_mean(name, known)} It has {listing(known)}.")
     return name
 
 
-def _rows(layout: OneLevel, name: str, values: Any) -> np.ndarray:
-    return np.vstack([layout.design.row({name: value}) for value in values])
+def _bands(solution: Solution, options: Options, probs: np.ndarray, effect: Effect | None = None) -> np.ndarray:
+    """The limits and median of the mean outcome in each cell or, for lines, of the mean of one ``effect``."""
+    term = solution.layout.term_of(effect) if effect else None
+    return drawing.summarise(solution, average(solution, scope_of(solution, options, "This plot"), term), probs)[:3]
 
 
 def growth(
@@ -83,11 +92,11 @@ def growth(
         raise ValueError("Growth curves need a linear_growth model. For the others, see forest().")
     data = layout.data
     time, value = data.values["time"], data.values["value"]
-    grid = np.linspace(time.min(), time.max(), STEPS)
-    weights = np.column_stack([np.ones(STEPS), grid - layout.origin])
+    grid, shown = np.linspace(time.min(), time.max(), STEPS), partial(layout.shown, str(layout.time))
 
-    def line(design: np.ndarray, level: int) -> Query:
-        return layout.query(np.tile(design, (STEPS, 1)), np.full(STEPS, level), weights)
+    def lines(at: dict[str, Any], groups: str = TYPICAL) -> np.ndarray:
+        options = Options(at=at | {str(layout.time): shown(grid)}, groups=groups)
+        return _bands(solution, options, probs).reshape(3, -1, STEPS).swapaxes(0, 1)
 
     if covariate is None:
         keys = [groups] if isinstance(groups, str | int) else groups
@@ -96,18 +105,18 @@ def growth(
         else:
             chosen = decisions.locate(layout, layout.effect(), list(keys))
         labels, members = list(posterior.labels[chosen]), [data.codes == group for group in chosen]
-        lines, title = [line(layout.matrix[group], group) for group in chosen], data.group_name
+        title = data.group_name
+        bands = [lines({layout.levels(GROUP).labels.name: [label]})[0] for label in labels]
     else:
         levels = layout.covariates[_covariate_name(layout, covariate)]
         if levels is None or groups is not None:
             raise ValueError("Give groups or a categorical covariate. For a numeric one, see covariate().")
         labels, members = levels, [data.covariates[covariate][data.codes] == level for level in levels]
-        lines, title = [line(design, 0).centre() for design in _rows(layout, covariate, levels)], covariate
-    bands = [summaries.of_query(solution, query, probs) for query in lines]
+        bands, title = list(lines({covariate: levels})), covariate
 
-    ax, shown = canvas.axes(ax), dates.as_dates if data.dated else np.asarray
+    ax = canvas.axes(ax)
     if solution.hierarchy.pooling.has_spread and covariate is None:
-        new = summaries.of_query(solution, line(layout.design.row({}), len(data.labels)), probs)
+        (new,) = lines({}, NEW)
         legend = f"new group, {100 * prob:g}% band"
         ax.fill_between(shown(grid), new[0], new[2], color=GREY, alpha=0.15, linewidth=0, label=legend)
     some = np.sort(posterior.solution.rng("growth plot").permutation(len(time))[:MOST_ROWS])
@@ -137,7 +146,7 @@ def covariate(
 ) -> Axes:
     """The population's centre and a new group against a covariate, over the groups' estimates.
 
-    Larger points are more precise. Any other covariates are held at their mean, and the points are moved to match.
+    Larger points are more precise. Any other covariates are averaged over, and the points are moved to match.
 
     Parameters
     ----------
@@ -168,13 +177,13 @@ def covariate(
     solution, layout, probs = posterior.solution, _one_level(posterior), ladder.interval(prob)
     name, (effect, scale) = _covariate_name(layout, name), canvas.chosen(posterior, parameter, scale)
     own, levels = layout.data.covariates[name], layout.covariates[name]
-    values = levels or np.linspace(own.min(), own.max(), STEPS)
-    unseen = layout.unseen(_rows(layout, name, values), effect.weights)
-    centre = scales.shown(np.quantile(adjustment.centre_draws(solution, unseen.centre()), probs, axis=0), scale)
-    new = scales.shown(summaries.of_query(solution, unseen, probs), scale)
+    values: Any = levels or np.linspace(own.min(), own.max(), STEPS)
+    centre, new = (_bands(solution, Options(at={name: values}, groups=kind), probs, effect) for kind in (TYPICAL, NEW))
+    target = centre[1, pd.Index(levels).get_indexer(own)] if levels else np.interp(own, values, centre[1])
     observed, size = layout.observed(effect)
-    target = layout.unseen(layout.design.matrix({name: own}, len(own)), effect.weights).centre()
-    observed, size = scales.shown(adjustment.moved(solution, effect, observed, target), scale), np.nan_to_num(size)
+    observed = adjustment.moved(solution, effect, observed, target) if len(layout.covariates) > 1 else observed
+    centre, new, observed = (scales.shown(x, scale) for x in (centre, new, observed))
+    size = np.nan_to_num(size)
     many, spread = len(own) >= 200, solution.hierarchy.pooling.has_spread
     area = (3 + 20 * size / (size.max() or 1)) * (1 if many else 5)
     dots: dict[str, Any] = {"s": area, "color": GREY, "alpha": 0.3 if many else 0.6, "linewidths": 0}
@@ -187,7 +196,7 @@ def covariate(
         ax.scatter(observed, pd.Index(levels).get_indexer(own) + jitter, **dots)
         canvas.intervals(ax, rows + 0.05, centre, ORANGE, legend, "D")
         if spread:
-            canvas.intervals(ax, rows + 0.25, new[:3], GREEN, "new group", "s")
+            canvas.intervals(ax, rows + 0.25, new, GREEN, "new group", "s")
         canvas.label_rows(ax, rows, levels)
         canvas.effect_axis(ax, scale)
         return canvas.finish(ax, label, canvas.short(name, 60))

@@ -16,7 +16,7 @@ from hiermodels.inference.points import Rule
 from hiermodels.maths.compound import Compound
 from hiermodels.maths.distributions import Distribution, Normal
 from hiermodels.plots.own_estimates import Own
-from hiermodels.questions import summaries
+from hiermodels.questions import profiling, summaries
 from hiermodels.questions.solution import Solution
 
 PROBS = np.array([0.001, 0.025, 0.975, 0.999])
@@ -43,9 +43,7 @@ def _of_new_group(solution: Solution, effect: Effect, sizes: np.ndarray) -> np.n
     # With more groups the hyperparameters are better known, and fewer points describe them.
     likelihood = solution.hierarchy.likelihood
     rule = solution.source.affordable(600 if len(solution.layout.labels(effect)) < 50 else 160)
-    new = solution.conditional.marginal(
-        rule.points, solution.layout.new_group()[effect.name][np.zeros(len(sizes), int)]
-    )
+    new = solution.conditional.marginal(rule.points, solution.layout.unseen(effect)[np.zeros(len(sizes), int)])
     # The size of a measured effect is its precision, in units of sigma.
     estimate = likelihood.predictive(rule.points, new, sizes if likelihood.discrete else sizes**-0.5)
     if not isinstance(estimate, Compound):
@@ -94,16 +92,13 @@ def _of_counts(solution: Solution, rates: np.ndarray, weights: np.ndarray, sizes
     return np.minimum(_search(lambda k: np.tensordot(weights, counts.cdf(k), 1), len(sizes)), largest)
 
 
-def _spreads(solution: Solution, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted values of the sd (or t's scale) of what a standardised ratio counts as a group's, on the link scale."""
+def _spreads(solution: Solution, effect: Effect, points: int) -> tuple[np.ndarray, Rule]:
+    """At each point of a rule, the sd (or t's scale) of the effect between groups, on the link scale."""
+    rule = solution.source.affordable(points)
     if solution.hierarchy.freedom < np.inf:
-        rule = solution.source.affordable(200)
-        column = solution.layout.profile(effect)[0].picks[effect.factor].weights
-        return rule.points[str(effect.spread)] * np.sqrt(np.mean(column**2)), rule.point_weights
-    own, typical, _ = solution.layout.profile(effect)
-    rule, measures = solution.source.affordable(200), solution.hierarchy.heterogeneity()
-    variances = [measures[f"sd[{name}]"].function(rule.points) ** 2 for name in own.picks if name not in typical.picks]
-    return np.sqrt(np.sum(variances, axis=0)), rule.point_weights
+        return rule.points[str(effect.spread)], rule
+    covariances = solution.hierarchy.covariances(rule.points)
+    return np.sqrt(sum(covariances[name] @ own @ own for name, own in effect.parts.items())), rule
 
 
 def _of_ratios(
@@ -117,7 +112,8 @@ def _of_ratios(
     if target is not None:
         rates = np.minimum(target * expected / sizes, link.support[1])
         return _of_counts(solution, rates[None, None], np.ones(1), sizes) / expected
-    sds, shares = _spreads(solution, effect)
+    sds, rule = _spreads(solution, effect, 200)
+    shares = rule.point_weights
     # Nodes are close where the true ratios are likely, and reach far into their tails.
     freedom = solution.hierarchy.freedom
     edges = 1.5 * np.sinh(SCORES * (0.5 + 1.5 / freedom)) * max(np.sqrt(shares @ sds**2), 1e-9)
@@ -128,11 +124,10 @@ def _of_ratios(
 
 
 def _of_deviations(solution: Solution, effect: Effect, precision: np.ndarray) -> np.ndarray:
-    rule = solution.source.affordable(400)
-    tau = solution.integrator.parameter(str(effect.spread), rule.points)[:, None]
-    true: Distribution = Normal.from_moments(np.zeros((len(tau), len(precision))), tau**2 + 0 * precision)
+    tau, rule = _spreads(solution, effect, 400)
+    true: Distribution = Normal.from_moments(np.zeros((len(tau), len(precision))), tau[:, None] ** 2 + 0 * precision)
     if solution.hierarchy.freedom < np.inf:
-        unseen = solution.layout.new_group()[effect.name][np.zeros(len(precision), int)]
+        unseen = solution.layout.unseen(effect)[np.zeros(len(precision), int)]
         true = solution.conditional.marginal(rule.points, unseen)
     return ladder.on_rule(rule, solution.hierarchy.likelihood.predictive(rule.points, true, precision**-0.5), PROBS)
 
@@ -154,7 +149,7 @@ def limits(solution: Solution, effect: Effect, own: Own, sizes: np.ndarray, targ
 def of_groups(solution: Solution, effect: Effect, own: Own, groups: np.ndarray, target: float) -> np.ndarray:
     """The limits about a target for these groups themselves."""
     if own.is_ratio:
-        sizes = np.bincount(solution.layout.profile(effect)[2], solution.layout.fitted.size)
+        sizes = profiling.level_totals(solution.layout, effect, solution.layout.size)
         return _of_ratios(solution, effect, own.size[groups], target, sizes[groups])
     sizes, codes = np.unique(own.size[groups], return_inverse=True)
     return limits(solution, effect, own, sizes, target)[:, codes]

@@ -123,7 +123,7 @@ def funnel(
     if own.is_ratio:
         label, scale = own_estimates.ratio_label(solution), None
     elif layout.covariates and effect.centre:
-        own = own._replace(estimate=adjustment.moved(solution, effect, own.estimate, layout.centre(effect)))
+        own = own._replace(estimate=adjustment.moved(solution, effect, own.estimate))
         label = f"{label}, adjusted"
     centre = _centre(posterior, effect, own) if solution.hierarchy.pooling.has_centre else np.nan
     fixed = _target(target, centre, np.array([0, np.inf]) if own.is_ratio else effect.link.support, scale)

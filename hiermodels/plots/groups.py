@@ -7,9 +7,10 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from hiermodels.errors import DataError, ImproperPosteriorError, check_whole
+from hiermodels.inference import ladder
 from hiermodels.plots import canvas, own_estimates
 from hiermodels.plots.canvas import BLUE, GREEN, GREY, MOST_ROWS, ORANGE, PINK
-from hiermodels.questions import comparison, standing
+from hiermodels.questions import comparison, drawing, means, standing
 from hiermodels.questions import scale as scales
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.wording import Wording
@@ -179,7 +180,7 @@ def forest(
 ) -> Axes:
     """Each group's interval and own estimate, then the population's centre and a new group.
 
-    With covariates, the last two rows are at their mean. For a review's forest plot, see ``meta_forest``.
+    With covariates, the last two rows are averaged over them. For a review's forest plot, see ``meta_forest``.
 
     Parameters
     ----------
@@ -218,8 +219,9 @@ def forest(
         ax.plot(table["observed"], rows, "x", color=GREY, markersize=5, label="observed")
     positions, labels = list(rows), list(table.index)
     if effect.centre and posterior.solution.hierarchy.pooling.has_centre:
-        centre = posterior.population(prob, scale=scale).loc[[effect.centre]]
-        ax.axvline(centre["median"].item(), color=ORANGE, linewidth=0.8, linestyle=":")
+        typical = means.typical(posterior.solution, effect)
+        centre = scales.shown(drawing.summarise(posterior.solution, typical, ladder.interval(prob))[:3], scale)
+        ax.axvline(centre[1, 0], color=ORANGE, linewidth=0.8, linestyle=":")
         canvas.intervals(ax, [rows[-1] + 1.5], centre, ORANGE, marker="D")
         canvas.intervals(ax, [rows[-1] + 2.5], posterior.new_group(prob, scale=scale).loc[[name]], GREEN, marker="s")
         positions, labels = [*positions, rows[-1] + 1.5, rows[-1] + 2.5], [*labels, "Population centre", "New group"]

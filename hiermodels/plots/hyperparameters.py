@@ -26,6 +26,9 @@ def _spread(posterior: "Posterior", parameter: str | None) -> tuple[Effect, str,
     if posterior.is_fixed:
         raise ValueError("With fixed hyperparameters there is no posterior of tau to plot. Use fit() or exact().")
     effect = canvas.chosen(posterior, parameter)[0]
+    if effect.is_unit:
+        # A whole unit has no one spread, so its first term stands for it.
+        effect = next(own for own in posterior.solution.layout.effects.values() if own.factor == effect.factor)
     label = canvas.effect_label(posterior, effect, None)
     if not effect.link.is_identity:
         label = f"{label}, {'in log odds' if effect.link.name == 'logit' else 'on the log scale'}"

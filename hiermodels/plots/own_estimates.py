@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
 from hiermodels.inference import ladder
@@ -46,9 +45,9 @@ def mean_of(solution: Solution, query: Query) -> np.ndarray:
 
 
 def _from_residuals(solution: Solution, effect: Effect) -> Own:
-    layout, rows = solution.layout, meanings.row_means(solution.layout)
-    rest = replace(rows, picks={name: pick for name, pick in rows.picks.items() if name != effect.factor})
-    residual = layout.fitted.outcome - solution.cached(("rest", effect.factor), lambda: mean_of(solution, rest))
+    layout, rows = solution.layout, solution.layout.rows
+    rest = replace(rows, picks={name: pick for name, pick in rows.picks.items() if name not in effect.parts})
+    residual = layout.fitted.outcome - solution.cached(("rest", *effect.parts), lambda: mean_of(solution, rest))
     (levels, columns), count = rows.picks[effect.factor], len(layout.labels(effect))
     # In units of each column's size, so that one tolerance finds the groups that cannot fix their own terms.
     units = np.sqrt((columns**2).mean(axis=0))

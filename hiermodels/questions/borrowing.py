@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hiermodels.data.query import Query
 from hiermodels.errors import check_choice, check_whole
 from hiermodels.inference import ladder
 from hiermodels.maths import mixture
-from hiermodels.questions import tables
+from hiermodels.questions import drawing, means, tables
+from hiermodels.questions.averages import Average
 from hiermodels.questions.mixture_fitting import LEVELS, fit_components
 from hiermodels.questions.mixture_prior import KINDS, MixturePrior
 from hiermodels.questions.solution import Solution
@@ -22,14 +22,13 @@ DRAWS = 100_000
 KIND_OF_LINK = {"logit": "beta", "log": "gamma", "identity": "normal"}
 
 
-def _distribution_function(solution: Solution, query: Query) -> tuple[np.ndarray, np.ndarray]:
-    """Some quantiles of a query's only row on the link scale, and the probability below each."""
+def _distribution_function(solution: Solution, new: Average) -> tuple[np.ndarray, np.ndarray]:
+    """Some quantiles of an average's only cell on the link scale, and the probability below each."""
     if common := solution.hierarchy.common:
         quantiles = solution.source.quantiles(partial(solution.integrator.parameter, common), LEVELS)
         return solution.hierarchy.likelihood.link.forward(quantiles), LEVELS
-    if not solution.conditional.has_marginals:
-        rng = solution.rng("as prior")
-        draws = solution.conditional.draw(solution.draw(DRAWS, rng), query, rng)
+    if (query := drawing.exact_query(solution, new)) is None or not solution.conditional.has_marginals:
+        draws = drawing.draw(solution, new, drawing.points_for(solution, new, DRAWS))
         return solution.hierarchy.likelihood.link.forward(np.quantile(draws, LEVELS)), LEVELS
     rule = solution.source.affordable(MOST_POINTS)
     parts = solution.conditional.marginal(rule.points, query).pooled(rule.size)
@@ -43,9 +42,9 @@ def as_prior(solution: Solution, covariates: Mapping[str, Any], components: int 
     if components is not None:
         check_whole("components", components)
         check_choice("components", components, range(1, 11))
-    solution.require_population("A new group")
+    new = means.of_new_group(solution, covariates)[0]["theta"]
     with np.errstate(all="ignore"):
-        cuts, levels = _distribution_function(solution, solution.layout.new_group(covariates)["theta"])
+        cuts, levels = _distribution_function(solution, new)
     if not np.ptp(cuts) > (0 if kind == "normal" else 1e-9) + 1e-14 * np.abs(cuts).max():
         raise ValueError(
             "With tau fixed at 0 the new group's effect is a single value, which is no prior. Use fit() or exact()."

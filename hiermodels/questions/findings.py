@@ -3,12 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import dates, meanings
+from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
-from hiermodels.data.meanings import Meaning
-from hiermodels.formatting import percentage
-from hiermodels.questions import meta, summaries, tables, wording
+from hiermodels.data.meanings import Meaning, Step
+from hiermodels.data.scope import TYPICAL, Options
+from hiermodels.formatting import number, percentage
+from hiermodels.inference import ladder
+from hiermodels.questions import drawing, means, meta, profiling, summaries, tables, wording
 from hiermodels.questions import scale as scales
+from hiermodels.questions.averages import average
+from hiermodels.questions.scale import Scale
 from hiermodels.questions.standing import HIGHER, LOWER, Standing
 from hiermodels.questions.wording import Wording, capital, joined
 
@@ -36,10 +40,35 @@ def _new_group(words: Wording, name: str, noun: str, row: pd.Series) -> str:
     )
 
 
+def _estimate(words: Wording, summary: np.ndarray, scale: Scale, unit: str = "") -> str:
+    return words.estimate(pd.Series(ladder.five(scales.summary(summary, scale))), unit)
+
+
+def _typical(words: Wording, effect: Effect | None = None) -> str:
+    summary = drawing.summarise(words.solution, means.typical(words.solution, effect), words.probs)[:, 0]
+    return _estimate(words, summary, scales.of_values(words.scale, words.hierarchy, natural=True), words.unit)
+
+
+def _excess(words: Wording) -> list[str]:
+    """The model takes any overall gap from the user's expected events into its centre, so this says how large it is."""
+    if (expected := words.hierarchy.expected) is None:
+        return []
+    ratio = _estimate(words, profiling.overall_ratio(words.solution, words.probs), None)
+    counts = f"{words.layout.outcome.sum():,.0f} were observed, and {number(expected.sum())} expected"
+    return [
+        f"Overall, the ratio of {words.layout.outcome_name} to the expected number is {ratio}: {counts}. Groups are "
+        "compared with a typical group, and not with that expected number."
+    ]
+
+
 def _population_of_effect(words: Wording, effect: Effect) -> list[str]:
     solution, name, noun = words.solution, words.name(effect), words.noun(effect)
     population = tables.population(solution, words.probs, words.scale)
-    centre = words.estimate(population.loc[effect.centre], words.unit)
+    centre = (
+        _typical(words, effect)
+        if words.layout.covariates
+        else words.estimate(population.loc[effect.centre], words.unit)
+    )
     if not words.hierarchy.pooling.has_spread:
         return [f"The {name}, taken to be the same in every {noun}{words.at_average}, is {centre}."]
     if words.hierarchy.null is not None:
@@ -47,7 +76,7 @@ def _population_of_effect(words: Wording, effect: Effect) -> list[str]:
             f"The share of groups that have any effect is {_share_with_interval(words, population.loc['share'])}.",
             f"In a typical {noun} that has an effect{words.at_average}, the {name} is {centre}.",
         ]
-    new = tables.new_group(solution, {}, words.probs, words.scale).loc[effect.name]
+    new = means.new_group(solution, {}, words.probs, words.scale).loc[effect.name]
     return [f"In a typical {noun}{words.at_average}, the {name} is {centre}.", _new_group(words, name, noun, new)]
 
 
@@ -60,10 +89,10 @@ def _population_of_rows(words: Wording) -> list[str]:
     name = (
         f"mean {words.mean_name}" if words.link.is_identity and not scales.is_curved(words.scale) else words.mean_name
     )
-    centre = words.estimate(tables.means(solution, [], {}, words.probs, words.scale).iloc[0], words.unit)
+    centre = _typical(words)
     sentences = [f"In a typical {nouns}{words.at_average}, the {name} is {centre}."]
     if words.hierarchy.pooling.has_spread:
-        new = tables.new_group(solution, {}, words.probs, words.scale).loc["theta"]
+        new = means.new_group(solution, {}, words.probs, words.scale).loc["theta"]
         sentences.append(_new_group(words, name, nouns, new))
     return sentences
 
@@ -113,13 +142,27 @@ def population(words: Wording) -> list[str]:
         has_levels = len({effect.factor for effect in words.layout.effects.values()}) > 1
         return _meta_analysis(words, found) + (shares if has_levels else [])
     if words.deviations:
-        return _population_of_rows(words) + shares
+        return _excess(words) + _population_of_rows(words) + shares
     return [text for effect in words.layout.effects.values() for text in _population_of_effect(words, effect)]
 
 
+def _averaged_effect(words: Wording, name: str) -> np.ndarray:
+    """A coefficient holds where the terms that it interacts with are zero. This is its effect at the data's values."""
+    solution = words.solution
+    term = next(term for term in solution.cached("terms", words.layout.terms).values() if name in term.names)
+
+    def summarise() -> np.ndarray:
+        scope = means.scope_of(solution, Options(), "An average effect")
+        return drawing.summarise(solution, average(solution, scope, term, on_link=True), words.probs)
+
+    return solution.cached(("averaged", *term.names, *words.probs), summarise)[:, term.names.index(name)]
+
+
 def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
-    summary = scales.summary(summaries.of_parameter(words.solution, name, words.probs), words.step_scale)
-    estimate = words.estimate(summaries.frame({name: summary}).iloc[0], words.step_unit)
+    summary = (
+        _averaged_effect(words, name) if meaning.across else summaries.of_parameter(words.solution, name, words.probs)
+    )
+    estimate = _estimate(words, summary, words.step_scale, words.step_unit)
     first, *others = map(words.step, meaning.steps)
     quantity = words.name(meaning.effect) if meaning.effect and len(words.layout.effects) > 1 else words.step_name
     if not words.link.is_identity:
@@ -128,7 +171,8 @@ def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
         subject, verb = f"the {quantity}", "is multiplied by"
     else:
         subject, verb = f"the difference in {'the ' if quantity.startswith('change') else ''}{quantity}", "is"
-    opening = capital(first) + (f",{wording.where(meaning)}" if meaning.where else "")
+    opening = capital(first) + (f",{wording.where(meaning.levels)}" if meaning.levels else "")
+    opening += f", averaged over {joined(meaning.across)}" if meaning.across else ""
     if not others:
         return f"{opening}, {subject} {verb} {estimate}."
     subject = f"the factor by which {subject} changes" if verb != "is" else subject
@@ -137,14 +181,17 @@ def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
 
 def _curve(words: Wording, column: str) -> str:
     """A curve's coefficients mean nothing alone, so this gives its height at three places."""
-    at = np.unique(np.quantile(meanings.values(words.layout, column), [0.1, 0.5, 0.9], method="nearest"))
-    given = list(dates.as_dates(at) if meanings.is_dated(words.layout, column) else at)
-    table = tables.means(words.solution, [], {column: given}, words.probs, words.scale)
+    layout = words.layout
+    at = np.quantile(layout.values.numbers[column], [0.1, 0.5, 0.9], weights=layout.weights, method="inverted_cdf")
+    at = np.unique(at)
+    table = means.means(
+        words.solution, Options(at={column: layout.shown(column, at)}, groups=TYPICAL), words.probs, words.scale
+    )
     heights = [
         f"{words.estimate(row, words.unit)} at {column} {words.value(column, value)}"
         for value, (_, row) in zip(at, table.iterrows(), strict=True)
     ]
-    others = ", with the other covariates at their averages," if len(words.layout.covariates) > 1 else ""
+    others = ", averaged over the other covariates," if len(words.layout.covariates) > 1 else ""
     return f"The {words.mean_name} follows a curve in {column}. In a typical group{others} it is {joined(heights)}."
 
 
@@ -179,14 +226,29 @@ def extremes(words: Wording, standing: Standing, p_highest: pd.Series | None = N
     return [sentence]
 
 
+def whole_slopes(words: Wording, factor: str) -> list[str]:
+    """The steepest and the least steep group, with the part of their slopes that their covariates explain."""
+    layout, sentences = words.layout, []
+    labels, unit = layout.levels(factor).labels, layout.unit(factor)
+    # A slope is a difference, so it stays on the fitted scale where a curved one is shown.
+    shown = Wording(words.solution, words.prob) if scales.is_curved(words.scale) else words
+    for column in meanings.sloped_columns(layout, factor):
+        if len(np.unique(layout.values.numbers[column])) > 2 and column not in layout.level_values(factor).names:
+            table = means.slopes(words.solution, column, Options(by=labels.name), words.probs, shown.scale)
+            name = f"average change in {shown.mean_name} {words.step(Step(column))}"
+            table = table.reindex(labels).rename_axis(words.noun(unit))
+            sentences += extremes(words, Standing(unit, table, name, shown.unit, None))
+    return sentences
+
+
 def _subject(words: Wording, standing: Standing) -> str:
     """What is compared, without the comparison that a deviation's name has in it."""
     meaning = words.deviations.get(standing.effect.name)
     if meaning is None:
         return standing.name
     if not meaning.steps:
-        return words.mean_name + ("" if standing.is_standardised else wording.where(meaning))
-    steps = " ".join(map(words.step, meaning.steps)) + wording.where(meaning)
+        return words.mean_name + ("" if standing.is_standardised else wording.where(meaning.where))
+    steps = " ".join(map(words.step, meaning.steps)) + wording.where(meaning.where)
     return f"{words.ratio} for {words.outcome} {steps}" if words.ratio else f"change in {words.mean_name} {steps}"
 
 

@@ -1,7 +1,8 @@
 """How each group compares with what the others predict.
 
-Dividing a group's likelihood out of the points' weights gives the posterior without it. Where that leaves too few
-points with any weight, the model is solved again without the group, if it can be.
+Dividing a group's likelihood out of the points' weights gives the posterior without it. A coarse rule serves the groups
+that move the weights little. The rest are reweighted on all of a fit's draws, where ArviZ's Pareto k says whether that
+can be trusted, or on the whole grid. Where it cannot, the model is solved again without the group, if it can be.
 """
 
 from typing import NamedTuple
@@ -13,16 +14,19 @@ from scipy import special
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
 from hiermodels.errors import check_probability
+from hiermodels.inference import pareto
 from hiermodels.inference.grid import AdaptiveGrid
-from hiermodels.inference.points import Rule
+from hiermodels.inference.points import Draws, Rule
 from hiermodels.integrators.base import Score
 from hiermodels.maths import arrays
 from hiermodels.progress import Progress
 from hiermodels.questions.evidence import best_source, log_evidence
-from hiermodels.questions.solution import Solution
+from hiermodels.questions.solution import DRAWS, Solution
 
-# Below this effective share of the points, reweighting draws or a compressed rule is not trusted.
+# Below this effective share of a coarse rule's points, a group needs all of them.
 LEAST_OVERLAP = 0.6
+# For a diagnosis, at least this many groups get all the draws too: those that move the weights most.
+DIAGNOSED = 100
 # A grid's rim is the nodes past this share of its depth in log density.
 RIM = 0.6
 MOST_ON_RIM = 1e-3
@@ -32,13 +36,15 @@ MOST_SUSPECTS = 2
 
 
 class LeftOut(NamedTuple):
-    """By group; NaN where the other groups alone give an improper posterior."""
+    """By group; NaN where the other groups alone give an improper posterior, and for a k that was not needed."""
 
     log_predictive: np.ndarray
     lower_tail: np.ndarray
     upper_tail: np.ndarray
     centre: np.ndarray
     log_likelihood: np.ndarray
+    pareto_k: np.ndarray
+    reliable: np.ndarray
 
     @property
     def p_value(self) -> np.ndarray:
@@ -55,9 +61,9 @@ def _averages(score: Score, weights: np.ndarray) -> np.ndarray:
 def _reweight(
     solution: Solution, rule: Rule, groups: Query, whole: bool, rim: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of ``LeftOut``, and which can be trusted.
+    """The first five rows of ``LeftOut``, and the effective share of the points that each group's weights leave.
 
-    On a grid this is quadrature, and fails only if the new weights reach the ``rim``, past which there are no nodes.
+    On a whole grid, the second is instead the new weights' share on the ``rim``, past which there are no nodes.
     """
     weights, conditional = rule.point_weights[:, None], solution.conditional
 
@@ -66,12 +72,29 @@ def _reweight(
         log_weights = np.log(weights) - score.log_predictive
         log_total = special.logsumexp(log_weights, axis=0)
         shares = np.exp(log_weights - log_total)
-        trusted = (shares**2 / weights).sum(axis=0) < 1 / LEAST_OVERLAP if rim is None else rim @ shares < MOST_ON_RIM
-        return np.vstack([-log_total, _averages(score, shares), rule.point_weights @ score.log_likelihood, trusted])
+        share = 1 / (shares**2 / weights).sum(axis=0) if rim is None else rim @ shares
+        return np.vstack([-log_total, _averages(score, shares), rule.point_weights @ score.log_likelihood, share])
 
     parts = arrays.chunks(len(groups), len(weights) // 16 if conditional.coupled else 2 * len(weights))
     values = np.hstack(list(arrays.threaded(part, parts)))
-    return values[:-1], values[-1] > 0
+    return values[:-1], values[-1]
+
+
+def _smoothed(solution: Solution, groups: Query, whole: bool) -> np.ndarray:
+    """The rows of ``LeftOut``, from Pareto-smoothed weights on equally likely points."""
+    source = solution.source
+    points = source.full.points if isinstance(source, Draws) else source.resample(DRAWS, solution.rng("leave out"))
+
+    def part(rows: slice) -> np.ndarray:
+        score = solution.conditional.score(points, groups[rows], True, whole)
+        log_weights, shapes = pareto.leave_out(score.log_predictive)
+        log_predictive = special.logsumexp(log_weights + score.log_predictive, axis=0)
+        reliable = ~(shapes > pareto.good_k(len(log_weights))) & np.isfinite(log_predictive)
+        averages = _averages(score, np.exp(log_weights))
+        return np.vstack([log_predictive, averages, score.log_likelihood.mean(axis=0), shapes, reliable])
+
+    parts = arrays.chunks(len(groups), DRAWS // 16 if solution.conditional.coupled else 2 * DRAWS)
+    return np.hstack([np.empty((7, 0)), *arrays.threaded(part, parts)])
 
 
 def _refit(solution: Solution, group: Query, level: int, whole: bool) -> np.ndarray:
@@ -92,42 +115,60 @@ def _refit(solution: Solution, group: Query, level: int, whole: bool) -> np.ndar
     return np.append(log_predictive, sums / total)
 
 
-def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool) -> LeftOut:
-    """Each group by the cheapest way that holds: reweighting a few points, reweighting the whole grid, or a refit."""
-    hierarchy, (groups, codes) = solution.hierarchy, solution.distinct_groups(effect)
+def _refined(solution: Solution, groups: Query, levels: np.ndarray, whole: bool, needed: np.ndarray) -> np.ndarray:
+    """The first four of ``LeftOut`` for a model that can be solved again: on the whole grid, or else by a refit."""
+    values, doubtful = np.empty((4, len(groups))), np.ones(len(groups), bool)
+    rows = np.flatnonzero(~needed)
+    if len(rows) and isinstance(source := best_source(solution), AdaptiveGrid):
+        depth = np.log(source.full.weights.max() / source.full.weights)
+        found, on_rim = _reweight(solution, source.full, groups[rows], whole, depth > RIM * depth.max())
+        values[:, rows], doubtful[rows] = found[:4], ~(on_rim < MOST_ON_RIM)
+    with Progress("Leaving each group out") as progress:
+        for done, row in enumerate(np.flatnonzero(doubtful)):
+            progress.update(done / doubtful.sum())
+            values[:, row] = _refit(solution, groups[[row]], int(levels[row]), whole)
+    return values
+
+
+@np.errstate(all="ignore")
+def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, diagnosed: bool) -> LeftOut:
+    hierarchy, source, (groups, codes) = solution.hierarchy, solution.source, solution.distinct_groups(effect)
     levels = groups.picks[effect.factor].levels
     # With few groups, one may be all that bounds a tail, which no weights would show.
     needed = hierarchy.indispensable(levels)
-    with Progress("Leaving each group out") as progress, np.errstate(all="ignore"):
-        budget = EVALUATIONS / len(groups) / (20 if screen else 1)
-        values, trusted = _reweight(solution, solution.source.affordable(budget), groups, whole)
-        doubtful = ~trusted | needed
-        if screen:
-            p_value = np.where(doubtful, LeftOut(*values).p_value, 1)
-            suspects = np.argsort(p_value)[:MOST_SUSPECTS]
-            doubtful = np.isin(np.arange(len(groups)), suspects[p_value[suspects] < 0.05])
+    budget = EVALUATIONS / len(groups) / (20 if screen else 1)
+    values, overlap = _reweight(solution, source.affordable(budget), groups, whole)
+    values = np.vstack([values, np.full(len(groups), np.nan), np.ones(len(groups))])
+    doubtful = ~(overlap > LEAST_OVERLAP) | needed
+    if screen:
+        p_value = np.where(doubtful, LeftOut(*values).p_value, 1)
+        suspects = np.argsort(p_value)[:MOST_SUSPECTS]
+        doubtful = np.isin(np.arange(len(groups)), suspects[p_value[suspects] < 0.05])
 
-        rows = np.flatnonzero(doubtful & ~needed)
-        source = best_source(solution) if len(rows) and hierarchy.can_refit else None
-        if isinstance(source, AdaptiveGrid):
-            depth = np.log(source.full.weights.max() / source.full.weights)
-            values[:, rows], trusted = _reweight(solution, source.full, groups[rows], whole, depth > RIM * depth.max())
-            doubtful[rows] = ~trusted
-
-        rows = np.flatnonzero(doubtful)
-        if len(rows) and not hierarchy.can_refit:
-            values[:, rows] = _reweight(solution, solution.source.affordable(4000), groups[rows], whole)[0]
-        for done, row in enumerate(rows if hierarchy.can_refit else ()):
-            progress.update(done / len(rows))
-            values[:4, row] = _refit(solution, groups[[row]], int(levels[row]), whole)
+    rows = np.union1d(np.flatnonzero(doubtful), np.argsort(overlap)[: DIAGNOSED * diagnosed])
+    if isinstance(source, Draws):
+        values[:, rows] = _smoothed(solution, groups[rows], whole)
+        doubtful = (values[-1] == 0) | (needed & doubtful)
+    elif not hierarchy.can_refit and len(rows):
+        # A grid's own weights are more exact than draws from it, which serve only for the diagnosis.
+        values[:5, rows] = _reweight(solution, source.affordable(DRAWS), groups[rows], whole)[0]
+        values[5:, rows] = _smoothed(solution, groups[rows], whole)[5:] if diagnosed else values[5:, rows]
+    if hierarchy.can_refit and len(rows := np.flatnonzero(doubtful)):
+        values[:4, rows], values[-1, rows] = _refined(solution, groups[rows], levels[rows], whole, needed[rows]), 1
     return LeftOut(*values[:, codes])
 
 
-def left_out(solution: Solution, effect: Effect, whole: bool = False, screen: bool = False) -> LeftOut:
-    """A ``screen`` is quicker, and takes care only over the groups that look most surprising."""
+def left_out(
+    solution: Solution, effect: Effect, whole: bool = False, screen: bool = False, diagnosed: bool = False
+) -> LeftOut:
+    """A ``screen`` is quicker, and takes care only over the groups that look most surprising.
+
+    With ``diagnosed``, the groups that move the weights most have a Pareto k even if they move them little.
+    """
     solution.require_population("Leaving a group out")
     solution.require_uncertainty("Leaving a group out")
-    return solution.cached(("left out", effect, whole, screen), lambda: _left_out(solution, effect, whole, screen))
+    key = effect.own, whole, screen, diagnosed
+    return solution.cached(("left out", *key), lambda: _left_out(solution, *key))
 
 
 def q_values(p_value: np.ndarray) -> np.ndarray:
@@ -150,13 +191,7 @@ def outliers(solution: Solution, effect: Effect, whole: bool, fdr: float) -> pd.
     columns |= {"p_value": result.p_value, "q_value": q_value, "outlier": q_value <= fdr}
     if effect.centre:
         rule = solution.source.full
-        centre = rule.weights @ solution.conditional.mean_centre(rule.points, layout.centre(effect))
+        centre = rule.weights @ solution.conditional.mean_centre(rule.points, layout.unseen(effect).centre())
         columns["centre_shift"] = centre - result.centre
     columns["influence"] = np.maximum(result.log_likelihood - result.log_predictive, 0)
     return pd.DataFrame(columns, index=layout.labels(effect))
-
-
-def loo(solution: Solution) -> pd.Series:
-    layout = solution.layout
-    scores = left_out(solution, layout.effect(), whole=len(layout.unnamed) > 1).log_predictive
-    return pd.Series(scores, index=layout.labels(layout.effect()), name="elpd", copy=True)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from hiermodels.data.query import Query
 from hiermodels.formatting import number
 from hiermodels.inference import ladder
 from hiermodels.parameters import Points
+from hiermodels.questions import means, summaries
 from hiermodels.questions import scale as scales
-from hiermodels.questions import summaries
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
@@ -24,8 +25,7 @@ SCORES = np.linspace(-4, 4, 81)
 def is_meta_analysis(solution: Solution) -> bool:
     """Whether the rows are studies' effects with known errors, from a population whose centre is their pooled one."""
     hierarchy, layout = solution.hierarchy, solution.layout
-    known_errors = hierarchy.likelihood.link.is_identity and "sigma" not in solution.parameters.names
-    if not (known_errors and hierarchy.pooling.has_centre and hierarchy.null is None):
+    if not (hierarchy.has_known_errors and hierarchy.pooling.has_centre and hierarchy.null is None):
         return False
     # Raw measurements under a given sigma are several rows to one observed mean.
     return layout.fitted.by_group or layout.observed(layout.effect()) is None
@@ -39,16 +39,21 @@ def require(solution: Solution, question: str) -> None:
         )
 
 
+def _centre(solution: Solution) -> Query:
+    """The mean over the studies' covariates."""
+    return means.typical(solution).rows
+
+
 def _pooled(solution: Solution, probs: np.ndarray) -> np.ndarray:
     if centre := solution.layout.effect().centre:
         return summaries.of_parameter(solution, centre, probs)
-    return summaries.of_query(solution, solution.layout.means([], {})[1], probs)[:, 0]
+    return summaries.of_query(solution, _centre(solution), probs)[:, 0]
 
 
 def _probability_below_zero(solution: Solution) -> float:
     centre = solution.layout.effect().centre
     if centre is None or solution.is_integrated(centre):
-        return float(summaries.chance(solution, solution.layout.means([], {})[1], 0.0, below=True)[0])
+        return float(summaries.chance(solution, _centre(solution), 0.0, below=True)[0])
     # A sum over a grid's nodes would move in steps, so the smooth quantiles are inverted.
     quantiles = _pooled(solution, special.ndtr(SCORES))[:-2]
     return float(special.ndtr(np.interp(0, quantiles, SCORES, left=-np.inf, right=np.inf)))
@@ -89,7 +94,7 @@ class Findings:
     prob, scale
         The intervals' probability, and the display scale.
     is_adjusted : bool
-        Whether there are covariates, which are held at their means.
+        Whether there are covariates, over which the pooled effect is averaged.
 
     Examples
     --------
@@ -144,7 +149,7 @@ class Findings:
         >>> review.findings.sentences()[0]
         'Pooled effect: 7.89 (-2.09 to 18.2); P(pooled effect < 0) = 0.056.'
         """
-        where = " at the mean covariates" if self.is_adjusted else ""
+        where = ", averaged over the covariates" if self.is_adjusted else ""
         pooled = f"Pooled effect{where}: {self._with_interval(POOLED)}"
         lines = ["; ".join(filter(None, [pooled, self.probability_text()])) + "."]
         if PREDICTION in self.table.index:
@@ -184,10 +189,8 @@ def findings(solution: Solution, prob: float = 0.95, scale: Scale = None) -> Fin
     probs = ladder.interval(prob)
     rows = {POOLED: scales.summary(_pooled(solution, probs), scale)}
     if solution.hierarchy.pooling.has_spread:
-        new = solution.cached(
-            ("new study", *probs), lambda: summaries.of_query(solution, solution.layout.new_group()["theta"], probs)
-        )
-        rows |= {PREDICTION: scales.summary(new[:, 0], scale)} | _heterogeneity(solution, probs)
+        new = means.new_group(solution, {}, probs, scale).loc["theta", ["lower", "median", "upper", "mean", "sd"]]
+        rows |= {PREDICTION: new.to_numpy()} | _heterogeneity(solution, probs)
         rows[TAU] = scales.summary(rows[TAU], None if scales.is_curved(scale) else scale)
     probability = None if solution.is_fixed or scales.null(scale) is None else _probability_below_zero(solution)
     table = summaries.frame(rows, "quantity")[LIMITS]

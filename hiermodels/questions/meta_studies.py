@@ -8,14 +8,12 @@ A log odds ratio and its standard error are correlated even when nothing is hidd
 over their information, which depends on the margins alone (after Harbord, Egger and Sterne, 2006).
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from hiermodels.data.query import Pick, Query
 from hiermodels.inference import ladder
 from hiermodels.questions import scale as scales
 from hiermodels.questions import summaries, tables
@@ -28,15 +26,6 @@ class Estimates(NamedTuple):
 
     estimate: np.ndarray
     se: np.ndarray
-
-
-def _rows(solution: Solution) -> Query:
-    """Each row's true effect."""
-    fitted, effect = solution.layout.fitted, solution.layout.effect()
-    if fitted.rest is None:
-        return solution.layout.groups(effect)[fitted.levels]
-    picks = fitted.rest.picks | {effect.factor: Pick(fitted.levels, fitted.weights)}
-    return replace(fitted.rest, picks=picks, natural=True)
 
 
 def own_estimates(solution: Solution) -> Estimates:
@@ -61,7 +50,7 @@ def funnel_estimates(solution: Solution) -> Estimates:
 def table(solution: Solution, prob: float, scale: Scale) -> pd.DataFrame:
     layout, probs, own = solution.layout, ladder.interval(prob), own_estimates(solution)
     margin = special.ndtri((1 + prob) / 2) * own.se
-    shrunken = ladder.five(summaries.of_query(solution, _rows(solution), probs))
+    shrunken = ladder.five(summaries.of_query(solution, layout.rows, probs))
     columns = {"observed": own.estimate, "observed_lower": own.estimate - margin}
     columns |= {"observed_upper": own.estimate + margin} | {name: shrunken[name] for name in ladder.FIVE[:3]}
     columns = {name: scales.shown(values, scale) for name, values in columns.items()}

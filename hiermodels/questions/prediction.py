@@ -8,6 +8,7 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.data.layout import Request
+from hiermodels.data.table import Table
 from hiermodels.errors import DataError, check_whole, listing, warn
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
@@ -26,7 +27,22 @@ TOTAL_VALUES = 16_000_000
 OWN_COLUMNS = (*ladder.FIVE, "seen", "p_zero")
 
 
-def request(solution: Solution, new_data: Any, effect: bool) -> Request:
+def _separate_groups(solution: Solution, table: Table, rows: Request) -> list[str]:
+    """A note if rows that the user may mean to compare have each been given a new group."""
+    layout = solution.layout
+    for factor, (levels, _) in rows.query.picks.items():
+        labels, columns = layout.levels(factor).labels, layout.groupings[factor]
+        is_unnamed = not (table.has(labels.name) or all(map(table.has, columns)))
+        if is_unnamed and solution.hierarchy.pooling.has_spread and len(set(levels[levels >= len(labels)][:1000])) > 1:
+            return [
+                f"With no column {labels.name!r}, each row is a different new group, so a difference between two rows "
+                "includes the spread between groups. To compare two values of a covariate, use contrast(a, b, "
+                "covariate=...). To put rows in one new group, give them the same new label."
+            ]
+    return []
+
+
+def request(solution: Solution, new_data: Any, effect: bool, to_compare: bool = False) -> Request:
     """The new rows, checked. An ``effect`` has no noise, and so needs no size."""
     table = solution.layout.open(new_data)
     if not len(table):
@@ -36,7 +52,7 @@ def request(solution: Solution, new_data: Any, effect: bool) -> Request:
         name = solution.layout.labels(solution.layout.effect()).name
         new = listing(rows.frame[name][~rows.seen].unique().tolist()) if name in rows.frame else None
         solution.require_population(f"Predicting for a new group ({new or f'new_data has no column {name!r}'})")
-    for note in rows.notes:
+    for note in rows.notes + (_separate_groups(solution, table, rows) if to_compare else []):
         warn(note)
     frame = pd.DataFrame(tables.beside(dict(rows.frame.items()), OWN_COLUMNS), index=rows.frame.index)
     return rows._replace(frame=frame if table.from_file else frame.set_axis(table.frame.index[table.rows]))
@@ -87,15 +103,19 @@ def predict_draws(solution: Solution, rows: Request, draws: int, effect: bool, s
     return xr.DataArray(values, dims=("draw", "row"), coords={"row": rows.frame.index.to_numpy()})
 
 
-def predict_total(solution: Solution, rows: Request, prob: float, draws: int | None, seed: Seed) -> pd.Series:
+def predict_total(
+    solution: Solution, rows: Request, prob: float, draws: int | None, effect: bool, seed: Seed
+) -> pd.Series:
     probs = ladder.interval(prob)
     draws = int(np.clip(TOTAL_VALUES // len(rows.query), 1000, 40_000)) if draws is None else draws
     check_whole("draws", draws, 2)
     limits.check_draws(draws)
-    total = np.concatenate(list(_joint_draws(solution, rows, draws, False, seed, lambda block: block.sum(axis=1))))
-    exists = solution.tails.of_observation(rows.query).all(axis=1)
+    # A row's true rate counts for each of its trials, or each unit of its exposure.
+    weights = rows.size if effect and not solution.layout.link.is_identity else np.ones(len(rows.query))
+    total = np.concatenate(list(_joint_draws(solution, rows, draws, effect, seed, lambda block: block @ weights)))
+    exists = (solution.tails.of_query if effect else solution.tails.of_observation)(rows.query).all(axis=1)
     at_least, at_most, *summary = ladder.of_draws(total, np.array([1 - prob, prob, *probs]), exists, "inverted_cdf")
     result = ladder.five(np.array(summary)) | {"at_least": at_least, "at_most": at_most}
-    if solution.hierarchy.likelihood.discrete:
+    if solution.hierarchy.likelihood.discrete and not effect:
         result["p_zero"] = np.mean(total == 0)
     return pd.Series(result | {"unseen_rows": np.count_nonzero(~rows.seen)}, name="total")

@@ -1,79 +1,121 @@
-"""Risk-standardised ratios: each group's predicted events over those expected of a typical group with its rows.
+"""Risk-standardised ratios: each group's predicted events over those expected of its own rows.
 
 This is indirect standardisation with shrinkage, as the US Centers for Medicare & Medicaid Services use it (Normand and
-Shahian, 2007). They multiply the ratio by the overall observed rate. We multiply it by a typical group's rate on all
-the rows, which is the ratio's own standard. The two differ where groups vary widely, or where large groups are unlike
-small ones, and only ours then gives each group its own rate when there is nothing to adjust for.
+Shahian, 2007). The rate is the ratio times the standard's rate on all the rows, so that with nothing to adjust for,
+each group has its own rate under every standard.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from hiermodels.data.layout import Effect
-from hiermodels.data.query import Query
-from hiermodels.maths import arrays
-from hiermodels.parameters import take
-from hiermodels.progress import Progress
+from hiermodels.data import scope as scopes
+from hiermodels.data.layout import Effect, Layout
+from hiermodels.data.query import Pick, Query
+from hiermodels.errors import check_choice
+from hiermodels.inference import ladder
+from hiermodels.questions import drawing, meaning
 from hiermodels.questions import scale as scales
+from hiermodels.questions.averages import Average, average
 from hiermodels.questions.scale import Scale
-from hiermodels.questions.solution import Solution
+from hiermodels.questions.solution import DRAWS, Solution
 
-METHOD = (
-    "Indirect standardisation: the ratio of a group's predicted events to those expected of a typical group with the "
-    "same rows. The rate is that ratio times a typical group's rate on all the rows."
-)
+STANDARDS = {
+    "typical": ("those expected of a typical group with the same rows", "a typical group's rate on all the rows"),
+    "expected": ("the expected events that were given for its rows", "the expected rate of all the rows"),
+    "overall": ("its rows' share of all the observed events", "the observed rate of all the rows"),
+}
 VALUES = 100_000_000
 HELD_VALUES = 20_000_000
 
 
-def _event_draws(solution: Solution, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's predicted and expected events, with shape (draws, groups)."""
-    own, typical, levels = solution.layout.profile(effect)
-    count, (first, codes) = len(solution.layout.labels(effect)), arrays.distinct_rows(own.arrays())
-    totals = sparse.csr_array((np.bincount(codes, solution.layout.fitted.size), (levels[first], np.arange(len(first)))))
-    own, typical = own[first], typical[first]
-    draws = int(np.clip(min(VALUES / len(first), HELD_VALUES / count), 400, 4000))
-    points, conditional = solution.draw(draws, solution.rng("standardised")), solution.conditional
-    both = Query.stack([own, typical]) if typical.picks else None
-
-    def events(part: slice) -> np.ndarray:
-        rng, some = solution.rng("standardised", 1 + part.start), take(points, part)
-        if both is None:
-            rates = [conditional.draw(some, query, rng) for query in (own, typical)]
-        else:
-            rates = np.split(conditional.draw(some, both, rng), 2, axis=1)
-        return np.array([(totals @ rate.T).T for rate in rates])
-
-    parts, found = arrays.chunks(draws, len(first) // 8), []
-    with Progress("Standardising") as progress:
-        for block in arrays.threaded(events, parts):
-            found.append(block)
-            progress.update(len(found) / len(parts))
-    predicted, expected = np.concatenate(found, axis=1)
-    return predicted, expected
+def method(against: str = "typical") -> str:
+    expected, rate = STANDARDS[against]
+    return (
+        f"Indirect standardisation: the ratio of a group's predicted events to {expected}. The rate is that ratio "
+        f"times {rate}."
+    )
 
 
-def standardized(solution: Solution, effect: Effect, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
-    layout, fitted = solution.layout, solution.layout.fitted
+def level_totals(layout: Layout, effect: Effect, values: np.ndarray) -> np.ndarray:
+    codes, labels = layout.levels(effect.factor)
+    return np.bincount(codes, values, len(labels))
+
+
+def without(rows: Query, effect: Effect) -> Query:
+    """The rows with this effect at zero: one term, or all that makes up a whole unit."""
+    picks = {name: pick for name, pick in rows.picks.items() if name not in effect.parts}
+    if not effect.is_unit and 0 in effect.weights:
+        levels, columns = rows.picks[effect.factor]
+        picks[effect.factor] = Pick(levels, columns * np.equal(effect.weights, 0))
+    return replace(rows, picks=picks)
+
+
+def _rate_draws(solution: Solution, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
+    """The predicted rate of each group that has data, and a typical group's on its rows, by draw and group.
+
+    Units within the group are averaged over, and the effects of all other factors are adjusted for.
+    """
+    layout = solution.layout
+    factors = [name for name in layout.groupings if effect.factor not in layout.parents(name)]
+    own = average(solution, scopes.of_levels(layout, effect, factors), unmerged=VALUES // DRAWS)
+    typical = replace(own, rows=without(own.rows, effect))
+    draws = int(np.clip(min(VALUES / len(own.rows), HELD_VALUES / len(own)), drawing.FEWEST_DRAWS, DRAWS))
+    points = solution.draw(draws, solution.rng("standardised"))
+    if typical.rows.picks:
+        predicted, expected = np.split(drawing.draw(solution, Average.stack([own, typical]), points), 2, axis=1)
+        return predicted, expected
+    return drawing.draw(solution, own, points), drawing.draw(solution, typical, points)
+
+
+def _rates(solution: Solution, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
+    if solution.hierarchy.arm_link is not None:
+        raise ValueError("A two-arm model has no expected events to standardise by. See groups() and exceedance().")
     if not solution.hierarchy.likelihood.discrete:
         raise ValueError("Standardised ratios compare observed with expected events, so they need a model of counts.")
+    return solution.cached(("rates", effect), lambda: _rate_draws(solution, effect))
+
+
+def _given_expected(solution: Solution) -> np.ndarray:
+    if solution.hierarchy.expected is None:
+        raise ValueError(
+            'against="expected" needs a model that was built with expected=. Compare with "typical" or "overall".'
+        )
+    return solution.hierarchy.expected
+
+
+def standardized(
+    solution: Solution, effect: Effect, probs: np.ndarray, scale: Scale, against: str = "typical"
+) -> pd.DataFrame:
+    check_choice("against", against, tuple(STANDARDS))
+    layout, has_data = solution.layout, solution.layout.has_data(effect)
     solution.require_spread("A standardised ratio")
+    predicted, standard = _rates(solution, effect)
     scale = scales.of_values(scale, solution.hierarchy, natural=True)
-    predicted, expected = solution.cached(("events", effect.factor), lambda: _event_draws(solution, effect))
+    size = level_totals(layout, effect, layout.size)[has_data]
+    if against == "expected":
+        standard = level_totals(layout, effect, _given_expected(solution))[None, has_data] / size
+    elif against == "overall":
+        standard = standard * (layout.outcome.sum() / (standard @ size))[:, None]
     with np.errstate(invalid="ignore", divide="ignore"):
-        ratios = predicted / expected
-    lower, median, upper = np.quantile(ratios, probs, axis=0)
-    typical_rate = expected.sum(axis=1, keepdims=True) / fitted.size.sum()
-    rates = scales.shown(np.quantile(ratios * typical_rate, probs, axis=0), scale)
-    observed = np.bincount(layout.profile(effect)[2], fitted.outcome, ratios.shape[1])
-    columns = {"observed": observed.astype(np.int64), "expected": np.median(expected, axis=0)}
+        ratios = predicted / standard
+    lower, median, upper = ladder.of_draws(ratios, probs, np.array(False))[:3]
+    rates = ladder.of_draws(ratios * (standard @ size / size.sum())[:, None], probs, np.array(False))
+    rates = scales.shown(rates, scale)
+    columns = {"expected": np.median(standard, axis=0) * size}
     columns |= {"ratio": median, "ratio_lower": lower, "ratio_upper": upper}
-    columns |= {"rate": rates[1], "rate_lower": rates[0], "rate_upper": rates[2]}
-    columns["p_higher"] = np.where(np.isnan(median), np.nan, (ratios > 1).mean(axis=0))
-    columns["verdict"] = np.select(
-        [lower > 1, upper < 1, np.isnan(median)], ["higher", "lower", "no data"], "as expected"
-    )
-    table = pd.DataFrame(columns, index=layout.labels(effect))
-    table.attrs["method"] = METHOD
+    columns |= {"rate": rates[1], "rate_lower": rates[0], "rate_upper": rates[2], "p_higher": (ratios > 1).mean(axis=0)}
+    columns["verdict"] = np.select([lower > 1, upper < 1], ["higher", "lower"], "as expected")
+    labels = layout.labels(effect)
+    table = meaning.Answer(columns, labels[has_data]).reindex(labels).fillna({"expected": 0.0, "verdict": "no data"})
+    table.insert(0, "observed", level_totals(layout, effect, layout.outcome).astype(np.int64))
+    table.attrs = {"method": method(against), "meaning": f"{method(against)} {meaning.of_unit(layout, effect)}".strip()}
     return table
+
+
+def overall_ratio(solution: Solution, probs: np.ndarray) -> np.ndarray:
+    """A summary of all the rows' predicted events, over the expected events that were given for them."""
+    layout, effect = solution.layout, solution.layout.effect()
+    events = _rates(solution, effect)[0] @ level_totals(layout, effect, layout.size)[layout.has_data(effect)]
+    return ladder.of_draws(events / _given_expected(solution).sum(), probs, np.array(True))

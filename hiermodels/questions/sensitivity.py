@@ -15,7 +15,7 @@ from hiermodels.inference.grid import AdaptiveGrid
 from hiermodels.inference.points import Draws
 from hiermodels.maths import arrays
 from hiermodels.parameters import Parameters, Points, rounded
-from hiermodels.questions import tables
+from hiermodels.questions import drawing, means, tables
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
@@ -140,7 +140,8 @@ def sensitivity(solution: Solution, probs: np.ndarray, scale: Scale) -> Sensitiv
 
     def headline(each: Solution, scale: Scale) -> pd.DataFrame:
         population = tables.population(each, probs, scale).loc[centres + spreads]
-        return pd.concat([population, tables.new_group(each, {}, probs, scale).rename("new {}".format)]).iloc[:, :3]
+        new = means.new_group(each, {}, probs, scale)
+        return pd.concat([population, new.rename("new {}".format)]).iloc[:, :3]
 
     table = pd.concat({name: headline(each, scale) for name, each in solutions.items()}, names=["prior"]).swaplevel()
     table = table.loc[table.index.unique("parameter")]
@@ -156,12 +157,12 @@ def sensitivity(solution: Solution, probs: np.ndarray, scale: Scale) -> Sensitiv
 
 def _rough_change(solution: Solution) -> float:
     """The same change from reweighted draws, or infinity if they cannot show it."""
-    parameters, points, rng = solution.parameters, solution.drawn(), solution.rng("rough sensitivity")
+    parameters, points = solution.parameters, solution.drawn()
     choices, probs = _choices(solution), ladder.interval(0.95)[[0, -1]]
     if not all(name in parameters.sampled and parameters.supports[name] == (0, np.inf) for name in choices[0]):
         return np.inf
     draws = [solution.integrator.parameter(name, points) for name in _headline_names(parameters)]
-    draws += [solution.conditional.draw(points, query, rng)[:, 0] for query in solution.layout.new_group().values()]
+    draws += [drawing.draw(solution, new, points)[:, 0] for new in means.of_new_group(solution, {})[0].values()]
     weights = [_weights(parameters, points, choice) for choice in ({}, *choices)]
     if not all(len(each) * (each @ each) < 2 for each in weights):
         return np.inf

@@ -44,7 +44,7 @@ def _check(solution: Solution, effect: Effect) -> list[Check]:
 def checks(solution: Solution, effect: Effect | None = None) -> list[Check]:
     """The check of this effect or the default, or none if it has no population, or too few groups to show a shape."""
     layout = solution.layout
-    effect = effect or layout.effect()
+    effect = (effect or layout.effect()).own
     if not solution.hierarchy.pooling.has_spread or len(layout.labels(effect)) < FEWEST_GROUPS:
         return []
     return solution.cached(("shape", effect), lambda: _check(solution, effect))

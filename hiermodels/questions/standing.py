@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
 from hiermodels.questions import profiling, summaries, tables
 from hiermodels.questions import scale as scales
@@ -35,8 +34,8 @@ class Standing(NamedTuple):
 def is_standardised(words: Wording, effect: Effect) -> bool:
     """Whether a group's events, over those expected, say what this effect is."""
     meaning = words.deviations.get(effect.name)
-    is_first = words.layout.effect(effect.factor) == effect if meaning else False
-    return bool(meaning and is_first and not meaning.steps and not words.link.is_identity)
+    is_whole = words.layout.unit(effect.factor) == effect
+    return bool(meaning and is_whole and not meaning.steps and not words.link.is_identity)
 
 
 def _sides(words: Wording, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
@@ -59,12 +58,14 @@ def _sides(words: Wording, effect: Effect) -> tuple[np.ndarray, np.ndarray]:
 def _against(words: Wording, effect: Effect) -> str:
     if (null := words.hierarchy.null) is not None:
         return f"{scales.shown(null, words.scale):g} (no effect)"
-    covariates, meaning = list(words.layout.covariates), words.deviations.get(effect.name)
+    layout, meaning = words.layout, words.deviations.get(effect.name)
+    covariates = list(layout.covariates)
+    if meaning and (meaning.steps or meaning.where):
+        # A term's name says at which values of the rows it holds, but not that it allows for the group's own.
+        covariates = layout.own_covariates(effect.factor)
     shared = covariates if len(covariates) <= MOST_COVARIATES_NAMED else ["covariates"]
-    if meaning and not is_standardised(words, effect):
-        # A deviation is from the group's own outer groups, and its name says at which covariates.
-        outer = [words.noun(other) for other in meanings.outer_factors(words.layout, effect)]
-        shared = outer + ([] if meaning.steps or meaning.where else shared)
+    if not effect.is_unit:
+        shared = [words.noun(layout.unit(parent)) for parent in layout.parents(effect.factor)] + shared
     return f"a typical {words.noun(effect)}" + (f" with the same {joined(shared)}" if shared else "")
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hiermodels.errors import check_whole
 from hiermodels.formatting import WIDTH, as_text, formatted
-from hiermodels.questions import cautions, findings, sensitivity, tables
+from hiermodels.questions import cautions, findings, means, sensitivity, tables
 from hiermodels.questions import scale as scales
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
@@ -146,7 +146,7 @@ def population(words: Wording) -> pd.DataFrame:
     table = tables.population(solution, probs, scale)
     if not words.hierarchy.pooling.has_spread:
         return table
-    new = tables.new_group(solution, {}, probs, scale).drop(list(words.deviations))
+    new = means.new_group(solution, {}, probs, scale).drop(list(words.layout.effects) if words.deviations else [])
     return pd.concat([table, new.rename("new group's {}".format)])
 
 

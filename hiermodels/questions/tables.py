@@ -1,15 +1,12 @@
-"""The population, the groups, the next group, and means by covariate."""
+"""The population, the groups, and how much they differ."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hiermodels.data.layout import Effect
-from hiermodels.errors import check_choice, warn
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
@@ -37,7 +34,7 @@ def population(solution: Solution, probs: np.ndarray, scale: Scale) -> pd.DataFr
 
 
 def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
-    (groups, codes), conditional = solution.distinct_groups(effect), solution.conditional
+    (groups, codes), conditional = solution.distinct_groups(effect.own), solution.conditional
 
     def given(points: Points, rows: np.ndarray) -> np.ndarray:
         return conditional.shrinkage(points, groups[rows])
@@ -73,51 +70,6 @@ def stacked_groups(solution: Solution, effects: Sequence[Effect], probs: np.ndar
     index = pd.MultiIndex.from_product([labels, [effect.name for effect in effects]], names=[labels.name, "parameter"])
     columns = {name: np.column_stack([table[name] for table in tables]).ravel() for name in tables[0]}
     return pd.DataFrame(columns, index=index, copy=False)
-
-
-def new_group(solution: Solution, covariates: Mapping[str, Any], probs: np.ndarray, scale: Scale) -> pd.DataFrame:
-    solution.require_population("A new group")
-    rows = {}
-    for name, query in solution.layout.new_group(covariates).items():
-        key = "new", name, *probs, *(array.tobytes() for array in query.arrays())
-        summary = solution.cached(key, partial(summaries.of_query, solution, query, probs))
-        rows[name] = scales.summary(summary[:, 0], scales.of_values(scale, solution.hierarchy, query.natural))
-    for remark in solution.layout.remarks(covariates):
-        warn(remark)
-    return summaries.frame(rows)
-
-
-def means(
-    solution: Solution, by: Sequence[str], at: Mapping[str, Any], probs: np.ndarray, scale: Scale
-) -> pd.DataFrame:
-    solution.require_population("A population mean")
-    scale = scales.of_values(scale, solution.hierarchy, natural=True)
-    values, query = solution.layout.means(by, at)
-    for remark in solution.layout.remarks(at):
-        warn(remark)
-    table = pd.DataFrame(ladder.five(scales.summary(summaries.of_query(solution, query, probs), scale)))
-    if not len(values.columns):
-        return table.set_axis(pd.Index(["mean"], name="at"))
-    index = pd.MultiIndex.from_frame(pd.DataFrame(beside(dict(values.items()), ladder.FIVE)))
-    return table.set_axis(index if index.nlevels > 1 else index.get_level_values(0))
-
-
-def joint_test(solution: Solution, term: str | None) -> pd.DataFrame:
-    solution.require_uncertainty("A joint test")
-    terms, points, rows = solution.layout.terms(), solution.drawn(), {}
-    if not terms:
-        raise ValueError("This model has no covariates to test. Give the builder covariates=[...].")
-    if term is not None:
-        check_choice("term", term, list(terms))
-    for name in terms if term is None else [term]:
-        draws = np.column_stack([solution.integrator.parameter(coefficient, points) for coefficient in terms[name]])
-        # In units of their own sds, so that the covariance is well scaled whatever the covariates' units.
-        draws = draws / draws.std(axis=0)
-        mean, precision = draws.mean(axis=0), np.linalg.inv(np.atleast_2d(np.cov(draws.T)))
-        distance = mean @ precision @ mean
-        beyond = np.mean((((draws - mean) @ precision) * (draws - mean)).sum(axis=1) >= distance)
-        rows[name] = len(mean), distance, max(beyond, special.chdtrc(len(mean), distance))
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["df", "chi2", "p_value"]).rename_axis("term")
 
 
 def heterogeneity(solution: Solution, probs: np.ndarray, scale: Scale) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A model's quantities in words, for the summary, the report and the plots."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,11 @@ def joined(parts: Sequence[str]) -> str:
     if any(", " in part for part in parts):
         return "; ".join(parts)
     return f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def with_the_same(covariates: Sequence[str]) -> str:
+    names = covariates if len(covariates) <= MOST_COVARIATES_NAMED else ["covariates"]
+    return f" with the same {joined(names)}" if names else ""
 
 
 def capital(text: str) -> str:
@@ -57,8 +62,8 @@ def span(row: pd.Series) -> str:
     return " to ".join(number(row[limit], row["upper"] - row["lower"], 3) for limit in ("lower", "upper"))
 
 
-def where(meaning: Meaning) -> str:
-    conditions = [f"{name} is {value}" for name, value in meaning.where.items()]
+def where(values: Mapping[str, str]) -> str:
+    conditions = [f"{name} is {value}" for name, value in values.items()]
     return f" where {joined(conditions)}" if conditions else ""
 
 
@@ -95,6 +100,15 @@ class Wording:
     def has_groups(self) -> bool:
         """Under complete pooling every deviation is zero, which leaves nothing to say of the groups."""
         return self.hierarchy.pooling.has_spread or not self.deviations
+
+    @cached_property
+    def group_effects(self) -> list[Effect]:
+        """What a report shows of the groups: each whole unit in place of its intercept, and every other term."""
+        found = []
+        for effect in self.layout.effects.values() if self.has_groups else ():
+            unit = [self.layout.unit(effect.factor)] if self.deviations else []
+            found += unit + ([] if effect.name == f"1|{effect.factor}" else [effect])
+        return list(dict.fromkeys(found))
 
     def noun(self, effect: Effect) -> str:
         """What one group is called. One of "district:school" is a school, unless another factor is."""
@@ -173,13 +187,14 @@ class Wording:
     def step(self, step: Step) -> str:
         if step.level is not None:
             return f"for {step.variable} {step.level} against {step.reference}"
-        return f"for each extra {'day' if meanings.is_dated(self.layout, step.variable) else 'unit'} of {step.variable}"
+        return f"for each extra {'day' if step.variable in self.layout.dated else 'unit'} of {step.variable}"
 
     def name(self, effect: Effect) -> str:
         """What an effect measures, to follow "the"."""
         if effect.name in self.deviations:
             meaning, typical = self.deviations[effect.name], f"a typical {self.noun(effect)}"
-            steps = "".join(f" {self.step(step)}" for step in meaning.steps) + where(meaning)
+            typical += "" if self.ratio and meaning.steps else with_the_same(self.layout.own_covariates(effect.factor))
+            steps = "".join(f" {self.step(step)}" for step in meaning.steps) + where(meaning.where)
             if self.ratio and meaning.steps:
                 return f"multiple of {typical}'s {self.ratio} for {self.outcome}{steps}"
             if self.ratio:
@@ -209,23 +224,22 @@ class Wording:
 
     def value(self, name: str, value: float) -> str:
         """A value of a numeric covariate."""
-        if meanings.is_dated(self.layout, name):
+        if name in self.layout.dated:
             return as_text(dates.as_dates(round(value)))
-        return number(value, float(np.ptp(meanings.values(self.layout, name))), 3)
+        return number(value, float(np.ptp(self.layout.values.numbers[name])), 3)
 
     @cached_property
     def at_average(self) -> str:
-        """The covariates at which the centre is given: empty, or a clause with a leading comma."""
-        covariates = self.layout.covariates
-        if len(covariates) > MOST_COVARIATES_NAMED:
-            return f", with all {len(covariates)} covariates at their averages"
-        parts = [
-            f"{name} averaged over its levels"
-            if levels
-            else f"{name} at its mean of {self.value(name, meanings.values(self.layout, name).mean())}"
-            for name, levels in covariates.items()
+        """What a typical or a new group is averaged over: empty, or a clause with a leading comma."""
+        layout = self.layout
+        term = layout.term_of(layout.effect())
+        names = [
+            name for name in layout.predictors if name not in (term.predictors if term else layout.exposure_columns)
         ]
-        return f", with {joined(parts)}" if parts else ""
+        if not names:
+            return ""
+        listed = f"{len(names)} covariates" if len(names) > MOST_COVARIATES_NAMED else joined(names)
+        return f", averaged over the data's {listed}"
 
     # Parameters
 
@@ -241,10 +255,10 @@ class Wording:
         if len(meaning.steps) > 1:
             return f"interaction of {joined([step.variable for step in meaning.steps])}"
         if meaning.steps:
-            return f"{what} {self.step(meaning.steps[0])}{where(meaning)}"
+            return f"{what} {self.step(meaning.steps[0])}{where(meaning.where)}"
         if len(meaning.where) > 2 or any(other.curves for other in self.coefficients.values()):
             return f"{what} with every term at zero or its reference"
-        return f"typical {what}{where(meaning)}"
+        return f"typical {what}{where(meaning.where)}"
 
     @cached_property
     def glossary(self) -> dict[str, str]:

@@ -30,7 +30,11 @@ def _groups(posterior: "Posterior", words: Wording, effect: Effect) -> tuple[lis
     if (pooling.has_spread or not pooling.has_centre) and not found.is_standardised:
         ranks = posterior.ranks(effect.name, words.prob)
     sentences = findings.verdicts(words, found)
-    sentences += findings.extremes(words, found, None if ranks is None else ranks["p_highest"])
+    # The largest deviation in a slope need not be the steepest slope, so those are named with the whole unit.
+    if not words.deviations or effect == words.layout.unit(effect.factor):
+        if not (words.deviations and words.deviations[effect.name].steps):
+            sentences += findings.extremes(words, found, None if ranks is None else ranks["p_highest"])
+        sentences += findings.whole_slopes(words, effect.factor)
     if own_estimates.has_outliers(words.solution, effect):
         tested = posterior.outliers(effect.name)
         if tested["p_value"].notna().any():
@@ -98,8 +102,7 @@ def write(
     )
     environment.filters["formatted"] = formatted
     with Progress("Writing the report", patience=0):
-        effects = words.layout.effects.values() if words.has_groups else ()
-        groups = [_groups(posterior, words, effect) for effect in effects]
+        groups = [_groups(posterior, words, effect) for effect in words.group_effects]
         equations = words.hierarchy.equations() if posterior.is_fixed else posterior.model.equations()
         sections = {
             "Overall": findings.population(words),

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import formatting
-from hiermodels.data import meanings
 from hiermodels.questions import profiling, tables
 from hiermodels.questions.standing import Standing
 from hiermodels.questions.wording import Wording, capital, joined
@@ -154,10 +153,9 @@ def _outliers(outliers: pd.DataFrame) -> list[Column]:
 
 def _note(words: Wording, found: Standing) -> str:
     sentences = [f"The verdict is against {found.against}."] if found.against else []
-    if found.is_standardised:
-        sentences.append(profiling.METHOD)
-        if outer := [words.noun(other) for other in meanings.outer_factors(words.layout, found.effect)]:
-            sentences.append(f"The ratio includes the effect of the {joined(outer)}; the test for outliers does not.")
+    sentences += [profiling.method()] if found.is_standardised else []
+    if outer := [words.noun(words.layout.unit(parent)) for parent, _ in found.effect.parents]:
+        sentences.append(f"The estimate includes the effect of the {joined(outer)}; the test for outliers does not.")
     return " ".join(sentences)
 
 

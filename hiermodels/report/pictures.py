@@ -11,9 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hiermodels import plots
-from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
-from hiermodels.plots import canvas, own_estimates, rows
+from hiermodels.plots import adjusted_means, canvas, own_estimates
 from hiermodels.questions import meta, standing
 from hiermodels.questions import scale as scales
 from hiermodels.questions.wording import Wording
@@ -44,14 +43,16 @@ class Picture(NamedTuple):
 
 def _few_levels(words: Wording) -> list[str]:
     covariates = words.layout.covariates.items()
-    return [name for name, levels in covariates if levels and len(levels) <= rows.MOST_LEVELS][:MOST_COVARIATES]
+    return [name for name, levels in covariates if levels and len(levels) <= adjusted_means.MOST_LEVELS][
+        :MOST_COVARIATES
+    ]
 
 
 def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
     layout, name = words.layout, words.mean_name
     if words.deviations:
         curves = partial(plots.curves, posterior, prob=words.prob, scale=words.scale)
-        numeric = [x for x in rows.numeric_covariates(layout) if len(np.unique(meanings.values(layout, x))) > 2]
+        numeric = [x for x in adjusted_means.numeric_covariates(layout) if len(np.unique(layout.values.numbers[x])) > 2]
         for along in numeric[:MOST_COVARIATES]:
             yield Drawing(f"The fitted {name} against {along}, over the data.", partial(curves, along=along))
         for by in _few_levels(words) if numeric else ():
@@ -109,7 +110,7 @@ def _drawings(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
         label = words.mean_axis if words.deviations else words.axis(layout.effect())
         yield Drawing(caption, partial(plots.meta_forest, posterior, words.prob, scale=words.scale, label=label), None)
     yield from _of_rows(posterior, words)
-    for effect in layout.effects.values() if words.has_groups else ():
+    for effect in words.group_effects:
         yield from _of_effect(posterior, words, effect, has_forest)
 
 

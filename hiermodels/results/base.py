@@ -1,7 +1,7 @@
 """The questions, as users ask them. Each method turns names into a query, and hands that to ``questions``."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from hiermodels import __version__
-from hiermodels.data.layout import Effect
+from hiermodels.data.scope import Options
 from hiermodels.errors import ConvergenceWarning, PriorWarning, warn
 from hiermodels.inference.ladder import interval
 from hiermodels.inference.points import Source
@@ -20,9 +20,11 @@ from hiermodels.parameters import Points, variable_name
 from hiermodels.questions import (
     borrowing,
     cautions,
+    cross_validation,
     decisions,
     evidence,
     leave_one_out,
+    meaning,
     prediction,
     profiling,
     ranking,
@@ -36,6 +38,7 @@ from hiermodels.questions.scale import Scale
 from hiermodels.questions.sensitivity import Sensitivity
 from hiermodels.questions.solution import Solution
 from hiermodels.questions.summary import Summary
+from hiermodels.results.averages import Averages, Columns
 from hiermodels.seeds import Seed
 
 if TYPE_CHECKING:
@@ -44,7 +47,7 @@ if TYPE_CHECKING:
     from hiermodels.model import Model
 
 
-class Posterior:
+class Posterior(Averages):
     """The questions that a fit, an exact solution and an empirical Bayes estimate all answer, by the same code.
 
     Print it for its ``summary()``. Most tables have "the five" columns: the ``median``, the ``lower`` and ``upper``
@@ -74,9 +77,6 @@ class Posterior:
         self.model, self.seed = model, seed
         hierarchy = model.hierarchy if source.integrator is model.hierarchy.integrator else model.solvable
         self.solution = Solution(hierarchy, source, model.revised, seed, is_fixed=self.is_fixed, drawn=drawn)
-
-    def _effect(self, parameter: str | None = None, time: Any = None) -> Effect:
-        return self.solution.layout.effect(parameter, time)
 
     # Tables
 
@@ -115,8 +115,8 @@ class Posterior:
         ----------
         parameter
             For growth, "intercept" or "slope"; with neither, the index is (label, parameter) and holds both. For a
-            multilevel model, a term such as "ses|school", whose deviations are on the link scale; the default is the
-            first term of the factor with the most levels.
+            multilevel model, a factor's name for its whole units, or a term such as "ses|school" for its own
+            deviations. Both are on the link scale. The default is the factor with the most levels.
         prob
             The probability inside each equal-tailed interval.
         scale
@@ -141,101 +141,8 @@ class Posterior:
         effects = self.solution.layout.unnamed if parameter is None else [self._effect(parameter)]
         if len(effects) > 1:
             return tables.stacked_groups(self.solution, effects, interval(prob), scale)
-        return tables.groups(self.solution, effects[0], interval(prob), scale)
-
-    def new_group(
-        self, prob: float = 0.95, *, scale: Scale = None, covariates: Mapping[str, Any] | None = None, **named: Any
-    ) -> pd.DataFrame:
-        """The effect of a group that has not been seen.
-
-        Parameters
-        ----------
-        prob
-            The probability inside each equal-tailed interval.
-        scale
-            The display scale: a multiplier, "exp", "tanh" or "expit". See ``Posterior.population``.
-        covariates
-            The new group's covariates, by name. Any that are left out are held at their mean.
-        **named
-            The same by keyword, such as ``dose=20``.
-
-        Returns
-        -------
-        DataFrame
-            The five for each of the group's effects.
-
-        Examples
-        --------
-        >>> rats = hm.examples.rat_tumors().exact()
-        >>> rats.new_group(scale=100).round()
-                   median  lower  upper  mean   sd
-        parameter
-        theta        13.0    2.0   36.0  14.0  9.0
-        """
-        return tables.new_group(self.solution, {**(covariates or {}), **named}, interval(prob), scale)
-
-    def means(
-        self,
-        by: str | Sequence[str] | None = None,
-        at: Mapping[str, Any] | None = None,
-        prob: float = 0.95,
-        *,
-        scale: Scale = None,
-    ) -> pd.DataFrame:
-        """The mean outcome of a typical group, by arm, subgroup or time.
-
-        Other covariates are held at their mean. For counts the mean is a rate, for a group whose own effect is zero.
-
-        Parameters
-        ----------
-        by
-            One or more covariates, for each of whose levels there is a row.
-        at
-            A value, or several, for each of some covariates.
-        prob
-            The probability inside each equal-tailed interval.
-        scale
-            The display scale: a multiplier, "exp", "tanh" or "expit". See ``Posterior.population``.
-
-        Returns
-        -------
-        DataFrame
-            The five for each combination of levels and values.
-
-        Examples
-        --------
-        >>> growth = hm.multilevel(hm.datasets.rat_growth(), "weight ~ day + (1 | rat)").exact()
-        >>> growth.means(at={"day": [8, 36]}).round()
-             median  lower  upper   mean   sd
-        day
-        8     156.0  150.0  162.0  156.0  3.0
-        36    329.0  323.0  335.0  329.0  3.0
-        """
-        names = [] if by is None else [by] if isinstance(by, str) else list(by)
-        return tables.means(self.solution, names, at or {}, interval(prob), scale)
-
-    def joint_test(self, term: str | None = None) -> pd.DataFrame:
-        """Whether all the coefficients of a term, such as a category's levels, could be zero at once.
-
-        Parameters
-        ----------
-        term
-            A term's name. The default is every term.
-
-        Returns
-        -------
-        DataFrame
-            By term: ``df``, its number of coefficients; ``chi2``, the squared Mahalanobis distance of zero from their
-            posterior mean; and ``p_value``, the posterior probability of lying farther out, which is never less than
-            the chi-squared tail.
-
-        Examples
-        --------
-        >>> growth = hm.multilevel(hm.datasets.rat_growth(), "weight ~ day + (1 | rat)").exact()
-        >>> print(growth.joint_test().loc["day", "p_value"] < 0.001)
-        True
-        """
-        return tables.joint_test(self.solution, term)
+        table = tables.groups(self.solution, effects[0], interval(prob), scale)
+        return meaning.of_groups(self.solution, effects[0], table)
 
     def heterogeneity(self, prob: float = 0.95, *, scale: Scale = None) -> pd.DataFrame:
         """How much the groups differ.
@@ -279,11 +186,13 @@ class Posterior:
         """
         return tables.weights(self.solution)
 
-    def standardized(self, parameter: str | None = None, prob: float = 0.95, *, scale: Scale = None) -> pd.DataFrame:
+    def standardized(
+        self, parameter: str | None = None, prob: float = 0.95, *, against: str = "typical", scale: Scale = None
+    ) -> pd.DataFrame:
         """For counts, each group's risk-standardised ratio and rate, by indirect standardisation.
 
-        The ratio is the group's predicted events over those expected of a typical group with the same rows. The rate is
-        that times a typical group's rate on all the rows.
+        The ratio is the group's predicted events over those expected of its rows. The rate is that times the
+        standard's rate on all the rows.
 
         Parameters
         ----------
@@ -291,6 +200,9 @@ class Posterior:
             For a multilevel model, the factor to profile. The default has the most levels.
         prob
             The probability inside each equal-tailed interval.
+        against
+            The standard. "typical" is a typical group, "expected" is the model's own ``expected=`` column, and
+            "overall" shares out the observed events, so that the standard's rate is the pooled one.
         scale
             A multiplier for the rates.
 
@@ -307,7 +219,7 @@ class Posterior:
         >>> wards.exact().standardized().loc["F", "verdict"]
         'higher'
         """
-        return profiling.standardized(self.solution, self._effect(parameter), interval(prob), scale)
+        return profiling.standardized(self.solution, self._effect(parameter), interval(prob), scale, against)
 
     def meta_analysis(self, prob: float = 0.95, *, scale: Scale = None) -> MetaAnalysis:
         """The posterior as a meta-analysis reports it.
@@ -343,8 +255,8 @@ class Posterior:
         ----------
         new_data
             A table with the fit's columns for the group and for the trials, exposure, standard error or time. A label
-            that was not in the fit, or a row with no label column, is a new group, and needs its covariates. For a
-            multilevel model, every row needs every predictor.
+            that was not in the fit, or a row with no label column, is a new group, and needs its covariates. A
+            fitted group keeps those that are constant within groups.
         prob
             The probability inside each equal-tailed interval.
         effect
@@ -397,11 +309,11 @@ class Posterior:
         >>> pumps.predict_draws({"pump": [1, "spare"], "time": 10}, draws=500).shape
         (500, 2)
         """
-        rows = prediction.request(self.solution, new_data, effect)
+        rows = prediction.request(self.solution, new_data, effect, to_compare=effect)
         return prediction.predict_draws(self.solution, rows, draws, effect, seed)
 
     def predict_total(
-        self, new_data: Any, prob: float = 0.95, *, draws: int | None = None, seed: Seed = None
+        self, new_data: Any, prob: float = 0.95, *, effect: bool = False, draws: int | None = None, seed: Seed = None
     ) -> pd.Series:
         """The sum of future observations over all rows, from joint draws.
 
@@ -411,6 +323,9 @@ class Posterior:
             As for ``predict``.
         prob
             The probability inside the interval, and on the safe side of each one-sided limit.
+        effect
+            Sum the true values, without the noise of observing them. For counts these are the expected events, and a
+            row with no trials or exposure counts as one unit.
         draws
             The default is 40,000, falling to 1,000 for very many rows.
         seed
@@ -428,8 +343,8 @@ class Posterior:
         >>> print(pumps.predict_total({"pump": [1, 2], "time": 10})["at_most"])
         5.0
         """
-        rows = prediction.request(self.solution, new_data, effect=False)
-        return prediction.predict_total(self.solution, rows, prob, draws, seed)
+        rows = prediction.request(self.solution, new_data, effect)
+        return prediction.predict_total(self.solution, rows, prob, draws, effect, seed)
 
     # Decisions
 
@@ -450,7 +365,7 @@ class Posterior:
         threshold
             A number on the display scale, or "centre" (the default) for the population's centre.
         parameter
-            For growth, "intercept" or "slope" (the default). For a multilevel model, a term such as "ses|school".
+            For growth, "intercept" or "slope" (the default). For a multilevel model, a factor or a term.
         adjusted
             Compare each group with its own expected value given its covariates. A number is then a margin over that, on
             the link scale.
@@ -473,13 +388,16 @@ class Posterior:
         >>> pumps.exceedance(0.5).query("fdr <= 0.05").index.tolist()
         [9, 10]
         """
-        return decisions.exceedance(self.solution, self._effect(parameter, time), threshold, adjusted, below, scale)
+        effect = self._effect(parameter, time)
+        table = decisions.exceedance(self.solution, effect, threshold, adjusted, below, scale)
+        return meaning.of_groups(self.solution, effect, table)
 
     def ranks(
         self,
         parameter: str | None = None,
         prob: float = 0.95,
         *,
+        by: Columns = None,
         top: int | None = None,
         adjusted: bool = False,
         time: Any = None,
@@ -489,9 +407,12 @@ class Posterior:
         Parameters
         ----------
         parameter
-            For growth, "intercept" or "slope" (the default). For a multilevel model, a term such as "ses|school".
+            For growth, "intercept" or "slope" (the default). For a multilevel model, a factor or a term.
         prob
             The probability inside each equal-tailed interval.
+        by
+            Rank within each level of these columns, such as the arms of each test. ``parameter`` is then the column
+            whose values compete, by their mean outcome as in ``means``.
         top
             Add the probability of being among this many highest.
         adjusted
@@ -511,10 +432,23 @@ class Posterior:
         >>> print(pumps.ranks(top=3)["p_top"].idxmax())
         10
         """
-        return ranking.ranks(self.solution, self._effect(parameter, time), prob, top, adjusted)
+        return ranking.ranks(self.solution, self._field(parameter, by, time, adjusted), prob, top)
+
+    def _field(self, parameter: str | None, by: Columns, time: Any, adjusted: bool = False) -> ranking.Field:
+        if by is None:
+            return ranking.of_groups(self.solution, self._effect(parameter, time), adjusted)
+        if adjusted or time is not None:
+            raise ValueError("With by=, units are ranked by their mean outcome. Leave out adjusted= and time=.")
+        return ranking.within(self.solution, parameter, Options(by))
 
     def expected_loss(
-        self, best: str = "highest", parameter: str | None = None, *, time: Any = None, scale: Scale = None
+        self,
+        best: str = "highest",
+        parameter: str | None = None,
+        *,
+        by: Columns = None,
+        time: Any = None,
+        scale: Scale = None,
     ) -> pd.Series:
         """How far each group's effect is expected to fall short of the best one.
 
@@ -523,7 +457,9 @@ class Posterior:
         best
             "highest" or "lowest".
         parameter
-            For growth, "intercept" or "slope" (the default). For a multilevel model, a term such as "ses|school".
+            For growth, "intercept" or "slope" (the default). For a multilevel model, a factor or a term.
+        by
+            Pick within each level of these columns, as for ``ranks``.
         time
             For growth, ask about the level at this time.
         scale
@@ -540,54 +476,7 @@ class Posterior:
         >>> schools.expected_loss().idxmin()
         'A'
         """
-        return ranking.expected_loss(self.solution, self._effect(parameter, time), best, scale)
-
-    def contrast(
-        self,
-        a: Any,
-        b: Any,
-        parameter: str | None = None,
-        prob: float = 0.95,
-        *,
-        covariate: str | None = None,
-        time: Any = None,
-        scale: Scale = None,
-    ) -> pd.DataFrame:
-        """Compare two groups, or the population's centre at two values of a covariate.
-
-        Parameters
-        ----------
-        a, b
-            Two labels or, with ``covariate``, two of its values.
-        parameter
-            For growth, "intercept" or "slope" (the default). For a multilevel model, a term such as "ses|school".
-        prob
-            The probability inside each equal-tailed interval.
-        covariate
-            The covariate of which ``a`` and ``b`` are values.
-        time
-            For growth, ask about the level at this time.
-        scale
-            The display scale: a multiplier, "exp", "tanh" or "expit". See ``Posterior.population``.
-
-        Returns
-        -------
-        DataFrame
-            The rows ``difference`` (a − b) and, where it has a meaning, ``ratio`` (a / b), with the five and the
-            ``probability`` that a > b. Spike and slab adds ``p_equal``.
-
-        Examples
-        --------
-        >>> schools = hm.examples.eight_schools().exact()
-        >>> print(schools.contrast("A", "C").loc["difference", "probability"].round(1))
-        0.7
-        """
-        layout, effect = self.solution.layout, self._effect(parameter, time)
-        if covariate is None:
-            pair = decisions.two_groups(layout, effect, a, b)
-        else:
-            pair = decisions.two_centres(layout, effect, covariate, a, b)
-        return decisions.contrast(self.solution, pair, interval(prob), scale)
+        return ranking.expected_loss(self.solution, self._field(parameter, by, time), best, scale)
 
     def as_prior(
         self,
@@ -606,7 +495,7 @@ class Posterior:
         robust
             The weight of a vague component.
         covariates
-            The new study's covariates, by name. Any that are left out are held at their mean.
+            The new study's covariates, by name. Any that are left out are averaged over the fitted rows.
         **named
             The same by keyword.
 
@@ -656,13 +545,23 @@ class Posterior:
         whole = parameter is None and time is None and len(self.solution.layout.unnamed) > 1
         return leave_one_out.outliers(self.solution, self._effect(parameter, time), whole, fdr)
 
-    def loo(self) -> pd.Series:
-        """The log probability of each group's data given the other groups.
+    def loo(self, by: str | None = None, *, details: bool = False) -> Any:
+        """The log probability of each group's data, or each row, given all the rest.
+
+        It warns if ArviZ's Pareto k says that some scores cannot be trusted.
+
+        Parameters
+        ----------
+        by
+            What to leave out: "row", or a factor. The default is the factor with the most levels.
+        details
+            Give a table, with each unit's diagnosis.
 
         Returns
         -------
         Series
-            By label. Its sum is the leave-one-group-out score that ``hm.compare`` reports.
+            By label. Its sum is the score that ``hm.compare`` reports. With ``details`` it is a DataFrame of that
+            ``elpd``; ``pareto_k``, which is NaN where none was needed; and whether the score is ``reliable``.
 
         Examples
         --------
@@ -670,7 +569,10 @@ class Posterior:
         >>> print(schools.loo().sum().round(1))
         -31.3
         """
-        return leave_one_out.loo(self.solution)
+        table = cross_validation.scores(self.solution, by)
+        if doubt := cross_validation.doubt(table):
+            warn(doubt)
+        return table if details else table["elpd"]
 
     def bayes_factor(self) -> float:
         """The Bayes factor for tau = 0 against this model.

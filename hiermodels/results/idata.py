@@ -16,7 +16,7 @@ from hiermodels.data.query import Pick, Query
 from hiermodels.hierarchy import Hierarchy
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, take, variable_name
-from hiermodels.results import prior_draws
+from hiermodels.questions import prior_draws
 
 BLOCK_VALUES = 2**16
 

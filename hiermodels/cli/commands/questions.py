@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from hiermodels.cli.options import (
+    Averaging,
+    Cells,
     Columns,
     Display,
     Effect,
     File,
     Format,
     Printing,
+    Probability,
     Reading,
     Scale,
     Summarising,
@@ -63,6 +66,7 @@ def ranks(
     *,
     above: float | None = None,
     top: int | None = None,
+    by: Columns = None,
     adjusted: Adjusted = False,
     effect: Effect | None = None,
     printing: Printing | None = None,
@@ -73,10 +77,11 @@ def ranks(
         fit: A file written by --save.
         above: Add the probability that each effect is above this value, and the false-discovery rate.
         top: Add the probability of being among this many highest.
+        by: Rank within each level of these columns. --parameter is then the column whose values compete.
     """
     from hiermodels.cli import saved
 
-    return saved.ranks(fit, above, top, adjusted, effect or Effect(), printing or Printing())
+    return saved.ranks(fit, above, top, by, adjusted, effect or Effect(), printing or Printing())
 
 
 def exceedance(
@@ -114,15 +119,23 @@ def outliers(fit: File, /, *, fdr: float = 0.05, effect: Effect | None = None, f
     return saved.answer(fit, format, lambda posterior: posterior.outliers(fdr=fdr, **asdict(effect or Effect())))
 
 
-def standardized(fit: File, /, *, parameter: Term = None, printing: Printing | None = None) -> int:
+def standardized(
+    fit: File,
+    /,
+    *,
+    parameter: Term = None,
+    against: Literal["typical", "expected", "overall"] = "typical",
+    printing: Printing | None = None,
+) -> int:
     """Observed and expected events, with risk-standardised ratios and rates.
 
     Args:
         fit: A file written by --save.
+        against: The standard: a typical group, the model's --expected column, or the pooled rate.
     """
     from hiermodels.cli import saved
 
-    return saved.standardized(fit, parameter, printing or Printing())
+    return saved.standardized(fit, parameter, against, printing or Printing())
 
 
 def contrast(
@@ -132,6 +145,7 @@ def contrast(
     /,
     *,
     covariate: str | None = None,
+    averaging: Averaging | None = None,
     effect: Effect | None = None,
     printing: Printing | None = None,
 ) -> int:
@@ -145,24 +159,62 @@ def contrast(
     """
     from hiermodels.cli import saved
 
-    return saved.contrast(fit, a, b, covariate, effect or Effect(), printing or Printing())
+    options = {"covariate": covariate, **asdict(effect or Effect())}
+    return saved.average(fit, "contrast", averaging, printing, a, b, **options)
 
 
-def means(fit: File, /, *, by: Columns = None, at: list[str] | None = None, printing: Printing | None = None) -> int:
-    """The mean outcome of a typical group, by arm, subgroup or time.
+def means(fit: File, /, *, averaging: Averaging | None = None, printing: Printing | None = None) -> int:
+    """The mean outcome, risk or rate by arm, subgroup, time or group.
 
     Args:
         fit: A file written by --save.
-        by: Give a row for each level of these covariates.
-        at: Values of a covariate, as in --at day=0,7,14. May be repeated. Other covariates are at their mean.
     """
     from hiermodels.cli import saved
 
-    return saved.means(fit, by, at, printing or Printing())
+    return saved.average(fit, "means", averaging, printing)
 
 
-def joint_test(fit: File, /, *, term: str | None = None, format: Format = "table") -> int:
-    """Whether all of a term's coefficients could be zero at once.
+def pairwise(
+    fit: File,
+    column: str,
+    /,
+    *,
+    against: str | None = None,
+    ratio: bool = False,
+    split: bool = False,
+    averaging: Averaging | None = None,
+    printing: Printing | None = None,
+) -> int:
+    """Differences in the mean outcome between the values of a column.
+
+    Args:
+        fit: A file written by --save.
+        column: A predictor or a grouping column.
+        against: The value to compare each other one with. The default is every pair.
+        ratio: Give ratios in place of differences.
+        split: Compare the parts into which the column splits --over, in place of setting it in every row.
+    """
+    from hiermodels.cli import saved
+
+    return saved.average(fit, "pairwise", averaging, printing, column, against=against, ratio=ratio, split=split)
+
+
+def slopes(fit: File, column: str, /, *, averaging: Averaging | None = None, printing: Printing | None = None) -> int:
+    """The change in the mean outcome for one more unit of a number.
+
+    Args:
+        fit: A file written by --save.
+        column: A numeric predictor.
+    """
+    from hiermodels.cli import saved
+
+    return saved.average(fit, "slopes", averaging, printing, column)
+
+
+def joint_test(
+    fit: File, /, *, term: str | None = None, averaging: Averaging | None = None, format: Format = "table"
+) -> int:
+    """Whether a term could have no effect, averaged over the terms that it interacts with.
 
     Args:
         fit: A file written by --save.
@@ -170,7 +222,54 @@ def joint_test(fit: File, /, *, term: str | None = None, format: Format = "table
     """
     from hiermodels.cli import saved
 
-    return saved.answer(fit, format, lambda posterior: posterior.joint_test(term))
+    return saved.answer(fit, format, lambda own: own.joint_test(term, **saved.averaged(own, averaging)))
+
+
+def r2(fit: File, /, *, prob: Probability = 0.95, averaging: Averaging | None = None, format: Format = "table") -> int:
+    """The share of the variance that the covariates explain, alone and with the groups.
+
+    Args:
+        fit: A file written by --save.
+    """
+    from hiermodels.cli import saved
+
+    return saved.answer(fit, format, lambda own: own.r2(prob, **saved.averaged(own, averaging)))
+
+
+def risk_difference(fit: File, /, *risks: float, cells: Cells | None = None, printing: Printing | None = None) -> int:
+    """For two-arm studies, the treated risk minus the control risk.
+
+    Args:
+        fit: A file written by --save.
+        risks: One or more risks in the control arm, on the scale shown.
+    """
+    from hiermodels.cli import saved
+
+    return saved.average(fit, "risk_difference", cells, printing, list(risks))
+
+
+def table(*fits: File, digits: int | None = None, printing: Printing | None = None) -> int:
+    """Several models side by side, with spreads, ICC and R², for a manuscript.
+
+    Args:
+        fits: Files written by --save. Each column is named after its file.
+        digits: The number of decimals. By default each cell has as many as its interval needs.
+    """
+    from hiermodels.cli import saved
+
+    return saved.table(fits, digits, printing or Printing())
+
+
+def compare(*fits: File, by: str | None = None, format: Format = "table") -> int:
+    """Score models of the same data by how well they predict what is left out.
+
+    Args:
+        fits: Files written by --save. With only one, its poolings are compared.
+        by: What to leave out: row, or a factor. The default is the factor with the most levels.
+    """
+    from hiermodels.cli import saved
+
+    return saved.compare(fits, by, format)
 
 
 def heterogeneity(fit: File, /, *, printing: Printing | None = None) -> int:
@@ -218,7 +317,13 @@ COMMANDS: list[Callable[..., int]] = [
     standardized,
     contrast,
     means,
+    pairwise,
+    slopes,
     joint_test,
+    r2,
+    risk_difference,
+    table,
+    compare,
     heterogeneity,
     predict,
 ]

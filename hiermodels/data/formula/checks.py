@@ -14,7 +14,7 @@ from hiermodels.data.formula.syntax import quote
 from hiermodels.data.regression import INTERCEPT, Factor
 from hiermodels.errors import DataError, listing
 from hiermodels.limits import MAGNITUDE
-from hiermodels.maths.arrays import chunks, distinct_rows
+from hiermodels.maths.arrays import chunks, determines, distinct_rows
 
 # An eigenvalue of a correlation matrix below this is rounding error: a column follows from the rest to six digits.
 _SINGULAR = 1e-12
@@ -118,13 +118,6 @@ def check_factors(factors: Sequence[Factor], fixed: Sequence[CodedTerm], rows: R
                     f"leaves nothing for the intercepts that vary over {factor.name!r}. Remove one of the two; "
                     "(0 + x | g) lets only a slope vary."
                 )
-
-
-def determines(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Whether rows with the same inner code always have the same outer one."""
-    owner = np.empty(inner.max() + 1, outer.dtype)
-    owner[inner] = outer
-    return bool(np.array_equal(owner[inner], outer))
 
 
 def check_residual(outcome: np.ndarray, factors: Sequence[Factor], coefficients: int) -> None:

@@ -115,36 +115,23 @@ def reference_level(variable: Variable, rows: Rows) -> int:
     return int(found[0])
 
 
-def matrix(terms: Sequence[CodedTerm], values: Values, fitted: Rows) -> np.ndarray:
-    """The terms' columns side by side. Categories that ``values`` lacks are averaged over the ``fitted`` rows."""
+def matrix(terms: Sequence[CodedTerm], values: Values) -> np.ndarray:
+    """The terms' columns side by side. Variables that ``values`` lacks count as 1."""
     columns = np.empty((values.size, sum(term.width for term in terms)))
-    start = 0
-    for term in terms:
-        layout = [(part, part.kept[own]) for part, own in zip(term.parts, term.layout(), strict=True)]
-        absent = [(part, own) for part, own in layout if part.labels is not None]
-        shares = _shares([(part, own) for part, own in absent if part.variable.name not in values.codes], fitted)
-        for rows in chunks(values.size, term.width):
-            block = shares
+    layouts = [[(part, part.kept[own]) for part, own in zip(t.parts, t.layout(), strict=True)] for t in terms]
+    for rows in chunks(values.size, columns.shape[1]):
+        start = 0
+        for term, layout in zip(terms, layouts, strict=True):
+            block = np.ones(1)
             for part, own in layout:
-                if part.labels is None:
+                if part.labels is None and part.variable in values.numeric:
                     with np.errstate(all="ignore"):
                         block = block * values.numeric[part.variable][rows][:, own]
-                elif part.variable.name in values.codes:
+                elif part.labels is not None and part.variable.name in values.codes:
                     block = block * (values.codes[part.variable.name][rows, None] == own)
             columns[rows, start : start + term.width] = block
-        start += term.width
+            start += term.width
     return columns
-
-
-def _shares(absent: Sequence[tuple[Part, np.ndarray]], fitted: Rows) -> np.ndarray:
-    """For each column, the share of the fitted rows that have all of its levels of these categories."""
-    if not absent:
-        return np.ones(1)
-    categories = [fitted.labelled[part.variable.name] for part, _ in absent]
-    shape = [len(category.labels) for category in categories]
-    cells = pd.Series(np.ravel_multi_index([category.codes for category in categories], shape))
-    wanted = np.ravel_multi_index([levels for _, levels in absent], shape)
-    return cells.value_counts(normalize=True).reindex(wanted, fill_value=0.0).to_numpy()
 
 
 def _unreserved(name: str) -> str:

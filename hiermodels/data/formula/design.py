@@ -1,13 +1,12 @@
 """The columns and grouping factors that a formula makes of its rows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from hiermodels.data import labels
-from hiermodels.data.formula import checks, coding, prediction
+from hiermodels.data.formula import checks, coding
 from hiermodels.data.formula.coding import CodedTerm
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.scheme import Scheme
@@ -31,8 +30,8 @@ class FormulaDesign:
         Each row's outcome after any function of it, and the sum of the formula's offsets or None.
     columns, coefficients, factors
         As in ``Regression``.
-    terms
-        The positions among the coefficients of each term, such as "sector" or "ses:sector".
+    scheme
+        What makes the same columns of other rows.
     variables
         Each column that the predictors use: None for a number, or a category's levels.
     groupings
@@ -43,15 +42,14 @@ class FormulaDesign:
 
     def __init__(self, rows: Rows, residual: bool = False) -> None:
         self.rows = rows
-        self._scheme = scheme = Scheme(rows)
+        self.scheme = scheme = Scheme(rows)
         checks.check_size(len(rows), scheme.fixed, scheme.varying)
         values = scheme.values(len(rows), rows.numbers, {name: own.codes for name, own in rows.labelled.items()})
 
         self.outcome, self.offset = rows.outcome, scheme.offset(values)
-        self.columns = coding.matrix(scheme.fixed, values, rows)
+        self.columns = coding.matrix(scheme.fixed, values)
         self.coefficients = _names(scheme.fixed, INTERCEPT)
         checks.check_columns(self.columns, self.coefficients, INTERCEPT in self.coefficients)
-        self.terms = _positions(scheme.fixed)
         self.variables, self.groupings = scheme.variables, scheme.groupings
         self.factors = tuple(
             self._factor(name, groups, values)
@@ -65,8 +63,8 @@ class FormulaDesign:
     def _factor(self, name: str, groups: Sequence[GroupTerm], values: coding.Values) -> Factor:
         codes, found = labels.combine(parts) if len(parts := self._labelled(name)) > 1 else parts[0]
         codes, order = pd.factorize(codes)
-        terms = self._scheme.varying[name]
-        columns, effects = coding.matrix(terms, values, self.rows), _names(terms, "1")
+        terms = self.scheme.varying[name]
+        columns, effects = coding.matrix(terms, values), _names(terms, "1")
         checks.check_columns(columns, effects, "1" in effects, name)
         blocks: list[tuple[int, ...]] = []
         remaining, start = iter(terms), 0
@@ -85,33 +83,6 @@ class FormulaDesign:
             offset = self.offset if offset is None else self.offset + offset
         return Regression(self.outcome, size, offset, self.columns, self.coefficients, self.factors)
 
-    def new_rows(self, table: Any) -> prediction.NewRows:
-        """The linear predictor of each row of a table, whose groups may be seen, unseen or not given.
-
-        Rows with the same unseen label share a new level. An empty cell, or a grouping column that is left out,
-        gives each row a new level of its own.
-        """
-        return prediction.new_rows(self._scheme, self.factors, table)
-
-    def reference_grid(
-        self, by: str | Sequence[str] | None = None, at: Mapping[str, Any] | None = None
-    ) -> prediction.Grid:
-        """The population's centre at each combination of the levels of ``by`` and the values in ``at``.
-
-        A number in ``by`` takes its distinct values if they are few, and otherwise an even grid. Other numbers are
-        at their means, and other categories are averaged over by their shares of the rows.
-        """
-        return prediction.reference_grid(self._scheme, by, at)
-
 
 def _names(terms: Sequence[CodedTerm], intercept: str) -> tuple[str, ...]:
     return tuple(name for term in terms for name in term.column_names(intercept))
-
-
-def _positions(terms: Sequence[CodedTerm]) -> dict[str, tuple[int, ...]]:
-    positions: dict[str, tuple[int, ...]] = {}
-    start = 0
-    for term in terms:
-        positions[term.name] = (*positions.get(term.name, ()), *range(start, start + term.width))
-        start += term.width
-    return positions

@@ -1,7 +1,8 @@
 """The fixed list of functions that a formula may name, and the variables that they make of columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,15 @@ _POINTWISE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sqrt": np.sqrt,
     "exp": np.exp,
     "abs": np.abs,
+}
+_INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "I": np.positive,
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": partial(np.power, 10),
+    "log1p": np.expm1,
+    "sqrt": np.square,
+    "exp": np.log,
 }
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _CATEGORIES = ("C", "factor", "as.factor")
@@ -120,6 +130,40 @@ def evaluate(node: Node, numbers: Mapping[str, np.ndarray], memory: Memory) -> n
             for operator, other in zip(node.operators, others, strict=True):
                 x = _OPERATORS[operator](x, other)
     return np.where(np.isfinite(x), x, np.nan)
+
+
+def solve(node: Node, value: np.ndarray) -> np.ndarray:
+    """The values of an expression's one column at which it takes this value."""
+    if node.kind == "name":
+        return value
+    operands = list(node.parts[:1] if node.kind == "call" else node.parts)
+    unknown = [i for i, part in enumerate(operands) if _columns(part)]
+    if len(unknown) > 1 or (node.kind == "call" and node.value not in _INVERSES):
+        raise node.error(
+            "This outcome cannot be turned back into one column. Add it to the data as a column of its own."
+        )
+    known = [np.nan if i in unknown else float(evaluate(part, {}, {})) for i, part in enumerate(operands)]
+    with np.errstate(all="ignore"):
+        if node.kind == "call":
+            inner = _INVERSES[node.value](value)
+        elif node.kind == "power":
+            inner = np.log(value) / np.log(known[0]) if unknown[0] else value ** (1 / known[1])
+        elif node.kind == "sign":
+            inner = -value if node.value == "-" else value
+        else:
+            inner = _solve_run(node.operators, known, unknown[0], value)
+    if not np.isfinite(inner).all() or (node.value == "sqrt" and value.min() < 0):
+        raise node.error("Some simulated values of this are impossible. Add it to the data as a column of its own.")
+    return solve(operands[unknown[0]], inner)
+
+
+def _solve_run(operators: Sequence[str], known: Sequence[float], position: int, value: np.ndarray) -> np.ndarray:
+    """One operand of a sum or a product, given the rest."""
+    join, undo = ("+", "-") if not operators or operators[0] in "+-" else ("*", "/")
+    signs = [join, *operators]
+    for i in (i for i in range(len(known)) if i != position):
+        value = _OPERATORS[undo if signs[i] == join else join](value, known[i])
+    return value if signs[position] == join else _OPERATORS[undo](float(join == "*"), value)
 
 
 def _standardized(node: Node, x: np.ndarray, memory: Memory) -> np.ndarray:

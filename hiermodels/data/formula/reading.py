@@ -10,9 +10,10 @@ import pandas as pd
 from hiermodels.data import dates, labels
 from hiermodels.data.dataset import NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
-from hiermodels.data.formula.rows import Labelled, Rows
+from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
 from hiermodels.data.formula.terms import Formula, columns_used, expand
+from hiermodels.data.predictors import Labelled
 from hiermodels.data.table import Table, open_table
 from hiermodels.data.totals import without_totals
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,20 +10,8 @@ import pandas as pd
 from hiermodels.data import dates
 from hiermodels.data.formula.functions import Variable, evaluate
 from hiermodels.data.formula.terms import columns_used, expand
+from hiermodels.data.predictors import Labelled
 from hiermodels.errors import DataError
-
-
-class Labelled(NamedTuple):
-    """A column of labels, as each row's position among the distinct ones."""
-
-    codes: np.ndarray
-    labels: pd.Index
-
-    def take(self, rows: Any) -> "Labelled":
-        """These rows, and in the same order the labels that they still use."""
-        codes = self.codes[rows]
-        used = np.bincount(codes, minlength=len(self.labels)) > 0
-        return Labelled((np.cumsum(used) - 1)[codes], self.labels[used])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from hiermodels.data.formula.coding import Values
 from hiermodels.data.formula.functions import Memory
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.terms import expand
+from hiermodels.data.query import Pick, Query
 from hiermodels.errors import DataError
 
 
@@ -27,6 +28,7 @@ class Scheme:
         predictors = self.formula.predictors
         self.numeric = [own for own in predictors if not rows.is_category(own)]
         self.numeric_columns = list(dict.fromkeys(name for own in self.numeric for name in own.columns))
+        self.modelled = [own for own in self.numeric if own.function != "offset"]
         self.categories = {own.name: own for own in predictors if rows.is_category(own)}
         self.variables: dict[str, list | None] = {
             name: rows.labelled[name].labels.tolist() if name in self.categories else None
@@ -35,12 +37,19 @@ class Scheme:
         }
 
     def values(self, size: int, numbers: Mapping[str, np.ndarray], codes: Mapping[str, np.ndarray]) -> Values:
-        """The first call must be with the fitted rows, from which the functions learn."""
-        return Values(size, {own: own.values(numbers, self.memory) for own in self.numeric}, codes)
+        """The variables that these columns make. The first call must be with the fitted rows, from which they learn."""
+        given = [own for own in self.numeric if numbers.keys() >= set(own.columns)]
+        return Values(size, {own: own.values(numbers, self.memory) for own in given}, codes)
 
     def offset(self, values: Values) -> np.ndarray | None:
-        offsets = [values.numeric[own][:, 0] for own in self.formula.offsets]
+        offsets = [values.numeric[own][:, 0] for own in self.formula.offsets if own in values.numeric]
         return np.sum(offsets, axis=0) if offsets else None
+
+    def design(self, values: Values) -> Query:
+        """The coefficients' columns and each factor's, with every level at 0 and no offset."""
+        first = np.zeros(values.size, int)
+        picks = {name: Pick(first, coding.matrix(terms, values)) for name, terms in self.varying.items()}
+        return Query(coding.matrix(self.fixed, values), picks)
 
     def describe(self) -> list[str]:
         """How the categories and dates were read."""

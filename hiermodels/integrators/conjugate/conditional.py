@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiermodels.data.query import Query
+from hiermodels.data.query import GROUP, Query
 from hiermodels.integrators.base import Conditional, Score
 from hiermodels.integrators.conjugate.marginal import NO_SPREAD, VaryingRates
 from hiermodels.integrators.statistics import Statistics, Stats, shared_levels
@@ -10,8 +10,17 @@ from hiermodels.maths.distributions import Distribution
 from hiermodels.parameters import Points
 
 
+def _mean_by_level(design: np.ndarray, first: np.ndarray | slice, positions: np.ndarray | slice) -> np.ndarray:
+    """Exactly the first row, where all of a level's rows are the same."""
+    if isinstance(positions, slice):
+        return design
+    gaps = design - design[first][positions]
+    sums = np.column_stack([np.bincount(positions, column) for column in gaps.T])
+    return design[first] + sums / np.bincount(positions)[:, None]
+
+
 class RateConditional(Conditional):
-    """A natural query is a rate. Any other is a seen group's distance from some centre, on the link scale."""
+    """A natural query is a rate. Any other is a group's distance from some centre, on the link scale."""
 
     def __init__(self, integrator: VaryingRates, statistics: Statistics) -> None:
         self.integrator, self.statistics, self.rates = integrator, statistics, integrator.rates
@@ -34,12 +43,19 @@ class RateConditional(Conditional):
         if "tau" in points and not (query.picks and points["tau"].any()):
             centre = self.integrator.centre(points, query.coefficients)
             return kind.unlink(centre) if query.natural else centre
-        first, positions = shared_levels(self.statistics.levels(query))
-        stats = self._stats(query[first])
-        rates = self._rate(points, stats).sample(rng)[:, positions]
-        if query.natural:
+        levels = self.statistics.levels(query)
+        first, positions = shared_levels(levels)
+        stats = self.statistics.at(levels[first])
+        if (is_new := levels[first] >= self.statistics.count).any():
+            stats["design"][is_new] = _mean_by_level(query.coefficients, first, positions)[is_new]
+        rates, design = self._rate(points, stats).sample(rng)[:, positions], stats["design"][positions]
+        if query.natural and np.array_equal(query.coefficients, design):
             return rates
-        return kind.link(rates) + self.integrator.centre(points, query.coefficients - stats["design"][positions])
+        # At other covariates, a group keeps its distance from the centre on the link scale.
+        weights = query.picks[GROUP].weights if query.picks else np.ones((len(query), 1))
+        own = np.where(weights.T != 0, kind.link(rates), 0) * weights.T
+        values = own + self.integrator.centre(points, query.coefficients - weights * design)
+        return kind.unlink(values) if query.natural else values
 
     def probability(self, points: Points, query: Query, cut: float, below: bool) -> np.ndarray:
         if query.natural:

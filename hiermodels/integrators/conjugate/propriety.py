@@ -6,7 +6,7 @@ import numpy as np
 
 from hiermodels.data.query import Query
 from hiermodels.integrators.conjugate.marginal import VaryingRates
-from hiermodels.integrators.tails import Moments, Ray, RayTails
+from hiermodels.integrators.tails import Ray, RayTails
 
 _ALIKE = "the likelihood stays level as the groups become alike ({}), where the prior has infinite mass"
 _EXTREME = (
@@ -29,15 +29,14 @@ class RateTails(RayTails):
     def _rays(self) -> list[Ray]:
         raise NotImplementedError
 
-    def of_reciprocal(self, query: Query) -> Moments:
+    def of_reciprocal(self, query: Query) -> np.ndarray:
         statistics = self.integrator.statistics
         if not query.picks:
             # A ratio of centres is bounded by the exponential of the coefficients, which the data keep finite.
-            bounded = not self.integrator.separated()
-            return bounded, bounded
+            return np.full((2, len(query)), not self.integrator.separated())
         pooled = "mu" in self.parameters.names and not self.varying
-        events = self.integrator.totals[0] if pooled else statistics.at(statistics.levels(query))["events"][0]
-        return bool(events > 1), bool(events > 2)
+        events = self.integrator.totals[0] if pooled else statistics.at(statistics.levels(query))["events"]
+        return np.broadcast_to(events > np.array([[1], [2]]), (2, len(query)))
 
 
 class BetaTails(RateTails):

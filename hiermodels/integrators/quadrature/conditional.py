@@ -167,7 +167,7 @@ class QuadratureConditional(Conditional):
         (place, pick, weights), spreads, terms = self._asked(groups), self.layout.spreads(points), points[TERMS]
         moments, cost = self._moment_maker(place, pick.levels)
         is_largest = place is self.layout.places[0]
-        on_intercept = [name for name, x in zip(place.factor.effects, pick.weights[0], strict=True) if x] == ["1"]
+        on_intercept = dict(zip(place.factor.effects, pick.weights[0], strict=True)).get("1", 0) != 0
         by_total = is_largest and on_intercept and not (whole and place.effects > 1)
         rows = self.layout.rows.of_levels(pick.levels if by_total else np.empty(0, int))
 

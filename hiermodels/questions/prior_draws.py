@@ -1,4 +1,4 @@
-"""The hyperparameters' priors, for ArviZ: their log density at posterior draws, and draws from the proper ones."""
+"""The hyperparameters' priors: their log density at posterior draws, and draws from the proper ones."""
 
 import numpy as np
 

@@ -1,0 +1,51 @@
+"""Whether a term could have no effect, with each main effect averaged over the terms that it interacts with."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from hiermodels.data.layout import Term
+from hiermodels.data.scope import Options, Scope
+from hiermodels.errors import DataError, check_choice, listing
+from hiermodels.questions import drawing, meaning
+from hiermodels.questions.averages import average
+from hiermodels.questions.means import scope_of
+from hiermodels.questions.solution import Solution
+
+
+def _test(draws: np.ndarray) -> tuple[int, float, float]:
+    """The degrees of freedom, the squared Mahalanobis distance of zero from the mean, and its tail probability."""
+    # In units of their own sds, so that the covariance is well scaled whatever the covariates' units.
+    draws = draws / draws.std(axis=0)
+    mean, precision = draws.mean(axis=0), np.linalg.inv(np.atleast_2d(np.cov(draws.T)))
+    distance = mean @ precision @ mean
+    beyond = np.mean((((draws - mean) @ precision) * (draws - mean)).sum(axis=1) >= distance)
+    return len(mean), distance, max(beyond, special.chdtrc(len(mean), distance))
+
+
+def _tests(solution: Solution, scope: Scope, term: Term) -> list[tuple[int, float, float]]:
+    """One for each cell."""
+    changes = average(solution, scope, term, on_link=True)
+    steps = np.arange(len(changes)).reshape(len(scope), -1).T
+    return [
+        _test(block[:, :, i]) for block in drawing.in_blocks(solution, changes, steps) for i in range(block.shape[2])
+    ]
+
+
+def joint_test(solution: Solution, name: str | None, options: Options) -> pd.DataFrame:
+    solution.require_uncertainty("A joint test")
+    terms = solution.layout.terms()
+    if not terms:
+        raise ValueError("This model has no covariates to test. Give the builder covariates=[...].")
+    if name is not None:
+        check_choice("term", name, list(terms))
+        terms = {name: terms[name]}
+    scope = scope_of(solution, options, "A joint test")
+    free = {key: term for key, term in terms.items() if not scope.shown.keys() & set(term.predictors)}
+    if not free:
+        raise DataError(f"A test varies the columns of {listing(list(terms))}, so leave them out of by= and at=.")
+    results = np.array([_tests(solution, scope, term) for term in free.values()]).swapaxes(0, 1).reshape(-1, 3)
+    columns = {"df": results[:, 0].astype(np.int64), "chi2": results[:, 1], "p_value": results[:, 2]}
+    on_link = "" if solution.layout.link.is_identity else f" on the {solution.layout.link.name} scale"
+    text = meaning.of(solution, scope, f"whether each term could have no effect{on_link}", has_groups=False)
+    return meaning.answer(columns, meaning.repeated(scope, "term", list(free), np.arange(len(scope))), text)

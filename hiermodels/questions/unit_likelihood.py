@@ -1,0 +1,186 @@
+"""The log likelihood of each unit of rows that is to be left out, with as many effects integrated out as can be.
+
+Any conditional likelihood gives a valid leave-out weight. But given its own effects a unit fits far too well, and the
+weights are then useless. So the effects that belong to a unit alone are integrated out, level by level from the
+innermost: eliminate a level's effects from its rows' cross-products, and add what is left to its parent's.
+
+That is exact for normal rows. There, a level of the largest factor that several units share is integrated out too,
+given its rows in the other units. Counts have normal stand-ins, and a draw of the true likelihood over the stand-ins'
+corrects them without bias (Gelfand and Dey, 1994).
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hiermodels.data.query import Query
+from hiermodels.maths import arrays
+from hiermodels.parameters import Points, take
+from hiermodels.questions.solution import Solution
+
+STAND_IN_DRAWS = 50
+
+
+class _Stage(NamedTuple):
+    """A factor to eliminate: each row's cell, and its ``columns``, which are the factor's own over ``basis``."""
+
+    factor: str
+    cells: np.ndarray
+    columns: np.ndarray
+    basis: np.ndarray
+
+
+def _stage(rows: Query, factor: str, cells: np.ndarray) -> _Stage:
+    """In orthogonal columns, since an intercept and calendar years would lose their digits to each other."""
+    columns, basis = np.linalg.qr(rows.picks[factor].weights)
+    return _Stage(factor, cells, columns, basis)
+
+
+def _summer(cells: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
+
+
+def _products(summer: sparse.csr_array, columns: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each cell's weighted cross-products of the columns and then the residuals, with shape (i, j, cells, points)."""
+    width = columns.shape[1]
+    found = np.empty((width + 1, width + 1, summer.shape[0], residuals.shape[1]))
+    weighted = weights * residuals
+    for i in range(width):
+        found[i, -1] = found[-1, i] = summer @ (columns[:, i, None] * weighted)
+        for j in range(i + 1):
+            found[i, j] = found[j, i] = summer @ ((columns[:, i] * columns[:, j])[:, None] * weights)
+    found[-1, -1] = summer @ (weighted * residuals)
+    return found
+
+
+def _eliminate(products: np.ndarray, count: int) -> np.ndarray:
+    """The Schur complement of the first few columns, with their log determinant added to the sum of squares."""
+    for _ in range(count):
+        pivot = products[0, 0]
+        products = products[1:, 1:] - products[1:, :1] * (products[:1, 1:] / pivot)
+        products[-1, -1] += np.log(pivot)
+    return products
+
+
+class UnitLikelihood:
+    """``units`` gives each row's unit, numbered from 0."""
+
+    def __init__(self, solution: Solution, units: np.ndarray) -> None:
+        self.solution, self.layout, self.hierarchy = solution, solution.layout, solution.hierarchy
+        self.rows, self.largest = self.layout.rows.on_link(), self.layout.effect().factor
+        levels = {name: pick.levels for name, pick in self.rows.picks.items()}
+        inside = sorted(
+            (name for name in levels if arrays.determines(levels[name], units)), key=lambda name: -levels[name].max()
+        )
+        # The integrator itself has the likelihood of a whole level of the largest factor.
+        self.sums_levels = inside == [self.largest]
+        is_normal = self.hierarchy.freedom == np.inf and self.hierarchy.pooling.has_spread
+        self.stages: list[_Stage] = []
+        for name in inside if is_normal and not self.sums_levels else ():
+            if not self.stages or arrays.determines(self.stages[-1].cells, levels[name]):
+                self.stages.append(_stage(self.rows, name, levels[name]))
+        cells = arrays.distinct_rows([levels[self.largest], units])[1]
+        self.is_shared = is_normal and self.layout.link.is_identity and self.largest not in inside
+        self.is_shared &= not self.stages or arrays.determines(cells, self.stages[0].cells)
+        self.stages[:0] = [_stage(self.rows, self.largest, cells)] if self.is_shared else []
+
+        ladder = [np.arange(len(units)), *(stage.cells for stage in self.stages), units]
+        if self.sums_levels:
+            ladder = [levels[self.largest], units]
+        self.summers = [_summer(_parents(inner, outer)) for inner, outer in pairwise(ladder)]
+        self.by_unit = _summer(units)
+        self.stand_ins = self._stand_ins() if self.stages and not self.layout.link.is_identity else None
+
+    def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each count as a normal measurement of its linear predictor, and that measurement's precision."""
+        solution, layout = self.solution, self.layout
+        points, rng = solution.draw(STAND_IN_DRAWS, solution.rng("stand-ins")), solution.rng("stand-ins", 1)
+        parts = arrays.chunks(STAND_IN_DRAWS, len(self.rows) // 8)
+        sums = [solution.conditional.draw(take(points, some), self.rows, rng).sum(axis=0) for some in parts]
+        centre = np.sum(sums, axis=0) / STAND_IN_DRAWS
+        typical = {name: np.median(x, axis=0, keepdims=True) for name, x in points.items()}
+        below, (mean, variance), above = (
+            self.hierarchy.likelihood.moments(typical, layout.link.inverse(centre + step)[None], layout.size)
+            for step in (-1e-4, 0, 1e-4)
+        )
+        slope = (above[0] - below[0]) / 2e-4
+        with np.errstate(all="ignore"):
+            measured, precision = centre + (layout.outcome - mean) / slope, slope**2 / variance
+        return np.where(precision > 0, measured, 0).T, np.where(precision > 0, precision, 0).T
+
+    def _draw(
+        self, points: Points, factors: list[str], rng: np.random.Generator, has_centre: bool = False
+    ) -> np.ndarray:
+        """These factors' part of the predictor, with shape (rows, points). Given a point, they are independent."""
+        picks = {name: self.rows.picks[name] for name in factors}
+        if has_centre:
+            return self.solution.conditional.draw(points, replace(self.rows, picks=picks), rng).T
+        if not picks:
+            return np.zeros((1, 1))
+        return self.solution.conditional.draw(
+            points, Query(np.broadcast_to(0.0, self.rows.coefficients.shape), picks), rng
+        ).T
+
+    def _prior(self, stage: _Stage, covariances: dict[str, np.ndarray]) -> np.ndarray:
+        """A level's prior as cross-products, with shape (effects + 1, effects + 1, 1, points)."""
+        covariance = stage.basis @ covariances[stage.factor] @ stage.basis.T
+        covariance += 1e-12 * np.einsum("pii->p", covariance)[:, None, None] * np.eye(len(stage.basis))
+        return np.pad(np.linalg.inv(covariance), ((0, 0), (0, 1), (0, 1))).transpose(1, 2, 0)[:, :, None]
+
+    def _other_rows(self, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each cell of the shared factor, the cross-products of its level's rows in the other units."""
+        stage = self.stages[0]
+        own = _products(self.summers[0], stage.columns, residuals, weights)
+        levels = _parents(stage.cells, self.rows.picks[self.largest].levels)
+        return _summed(_summer(levels), own)[:, :, levels] - own
+
+    def _integrated(
+        self, points: Points, residuals: np.ndarray, weights: np.ndarray, others: np.ndarray | float
+    ) -> np.ndarray:
+        """Minus twice the log of each unit's exp(−weighted squares/2), averaged over the effects."""
+        covariances = self.hierarchy.covariances(points)
+        products = _products(self.summers[0], np.hstack([stage.columns for stage in self.stages]), residuals, weights)
+        for stage, summer in zip(self.stages, self.summers[1:], strict=True):
+            count, prior, others = len(stage.basis), self._prior(stage, covariances) + others, 0.0
+            own = [*range(count), -1]
+            products[np.ix_(own, own)] += prior
+            products = _eliminate(products, count)
+            products[-1, -1] -= _eliminate(prior, count)[0, 0]
+            products = _summed(summer, products)
+        return products[0, 0]
+
+    def __call__(self, points: Points, rng: np.random.Generator) -> np.ndarray:
+        """With shape (drawn points, units)."""
+        layout, likelihood = self.layout, self.hierarchy.likelihood
+        if self.sums_levels:
+            levels = np.arange(self.summers[0].shape[1])
+            return (self.summers[0] @ self.solution.conditional.group_log_likelihood(points, levels).T).T
+        if not self.stages:
+            means = self.solution.conditional.draw(points, layout.rows, rng)
+            return (self.by_unit @ likelihood.log_probability(points, layout.outcome, means, layout.size).T).T
+        integrated = [stage.factor for stage in self.stages]
+        rest = self._draw(points, [name for name in self.rows.picks if name not in integrated], rng, has_centre=True)
+        if self.stand_ins is not None:
+            (measured, weights), whole = self.stand_ins, rest + self._draw(points, integrated, rng)
+            true = likelihood.log_probability(points, layout.outcome, layout.link.inverse(whole.T), layout.size).T
+            by_row = true + weights * (measured - whole) ** 2 / 2
+            return (self.by_unit @ by_row - self._integrated(points, measured - rest, weights, 0.0) / 2).T
+        residuals, weights = layout.outcome[:, None] - rest, 1 / likelihood.moments(points, rest.T, layout.size)[1].T
+        others = (
+            self._other_rows(residuals - self._draw(points, integrated[1:], rng), weights) if self.is_shared else 0.0
+        )
+        constant = self.by_unit @ np.log(weights / (2 * np.pi))
+        return (constant - self._integrated(points, residuals, weights, others)).T / 2
+
+
+def _parents(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    parents = np.zeros(inner.max() + 1, int)
+    parents[inner] = outer
+    return parents
+
+
+def _summed(summer: sparse.csr_array, products: np.ndarray) -> np.ndarray:
+    return np.array([[summer @ entry for entry in row] for row in products])
