@@ -83,5 +83,9 @@ def formatted(table: pd.DataFrame, alike: bool = False) -> pd.DataFrame:
 
 def as_text(table: pd.DataFrame, alike: bool = False) -> str:
     text = formatted(table, alike)
-    corner = " ".join(map(str, text.index.names)).strip()
-    return text.rename_axis(index=[None] * text.index.nlevels, columns=corner or None).to_string()
+    # Each level of the index is padded to its heading, which pandas would print on a line of its own.
+    levels = [[str(name), *text.index.get_level_values(i)] for i, name in enumerate(text.index.names)]
+    widths = [max(map(len, own)) for own in levels]
+    padded = [[label.ljust(width) for label in own] for own, width in zip(levels, widths, strict=True)]
+    corner, *labels = map("  ".join, zip(*padded, strict=True))
+    return text.set_axis(labels).rename_axis(columns=corner.rstrip() or None).to_string()

@@ -38,17 +38,25 @@ class Cells(NamedTuple):
     factors: list[str]
 
 
+class _Given(Table):
+    """Values that came as an argument, and so have no rows to point to."""
+
+    def _place(self, position: int) -> str:
+        return "as asked for"
+
+
 def _factor_names(layout: Layout) -> dict[str, str]:
     """The factors of several columns, such as "school:year", by the name that their labels go under."""
     return {str(layout.levels(key).labels.name): key for key, columns in layout.groupings.items() if len(columns) > 1}
 
 
-def resolve(layout: Layout, name: Any) -> str:
-    """The model's own spelling of a predictor, a grouping column or a factor."""
+def resolve(layout: Layout, name: Any, table: Table | None = None) -> str:
+    """The model's own spelling of a predictor, a grouping column or a factor. Any ``table`` lacks it."""
     known = list(dict.fromkeys([*layout.predictors, *layout.grouping_columns, *_factor_names(layout)]))
     if found := spelled(name, known):
         return found
-    raise DataError(f"The model has no column {name!r}.{did_you_mean(name, known)} It has {listing(known)}.")
+    others = f" The table in over= has {listing(list(table.frame))}." if table else ""
+    raise DataError(f"The model has no column {name!r}.{did_you_mean(name, known)} It has {listing(known)}.{others}")
 
 
 def columns_of(layout: Layout, names: Iterable[str]) -> list[str]:
@@ -76,11 +84,11 @@ def _locate(name: str, known: pd.Index, labels: pd.Index) -> np.ndarray:
 
 
 def _read_predictor(layout: Layout, name: str, shown: pd.Index) -> Predictors:
-    given = pd.Series(shown.map(as_text) if shown.dtype == object else shown, range(1, len(shown) + 1))
+    given = pd.Series(shown.map(as_text) if shown.dtype == object else shown)
     if layout.predictors[name] is None and name not in layout.dated and not dates.holds_durations(given):
         for value in shown[~np.isfinite(pd.to_numeric(given.astype(str), errors="coerce"))].tolist()[:1]:
             raise DataError(f"{name!r} is numeric: expected a finite number, found {value!r}.")
-    return new_rows.read(layout, Table(given.to_frame(name), decimal="."), [name])
+    return new_rows.read(layout, _Given(given.to_frame(name), decimal="."), [name])
 
 
 def _axis(layout: Layout, name: str, given: Any, labelled: Collection[str]) -> Axis:

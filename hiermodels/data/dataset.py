@@ -148,7 +148,7 @@ def collect(
     rules: Rules = lambda _: (),
     covariates: Sequence[Any] = (),
     categorical: Sequence[Any] = (),
-    missing: str = "raise",
+    missing: str | None = None,
     numerical: Sequence[Any] = (),
     summary_rows: bool = True,
     totals: str | None = None,
@@ -158,8 +158,9 @@ def collect(
 
     A covariate in neither ``categorical`` nor ``numerical`` is judged by its cells. With ``summary_rows``, totals are
     left out or refused, as ``totals`` says. ``if_varying`` is advice for a covariate that varies within a group.
+    ``missing`` is None where the user has no such option.
     """
-    check_choice("missing", missing, ("raise", "drop"))
+    check_choice("missing", missing or "raise", ("raise", "drop"))
     numeric = [name for name, kind in roles.values() if not kind.time]
     for name in (*group, *(name for name, _ in roles.values()), *covariates):
         table.column(name)
@@ -188,11 +189,13 @@ def collect(
         gaps[name] = parsed[role].missing.copy()
         gaps[name][withheld[role].index.to_numpy(int)] = True
     keep = ~np.any([np.zeros(len(table), bool), *gaps.values()], axis=0)
-    if missing == "raise":
+    if missing != "drop":
+        how = " with missing='drop' (--missing drop)" * bool(missing)
         expected = {name: kind.expected for role, (name, kind) in wanted.items() if len(withheld[role])}
         for name, gap in gaps.items():
-            advice = "Fill in the missing values, or drop their rows with missing='drop' (--missing drop)."
-            faults.add(name, gap, expected.get(name, "a value"), advice)
+            faults.add(
+                name, gap, expected.get(name, "a value"), f"Fill in the missing values, or drop their rows{how}."
+            )
     elif not keep.all():
         notes.append(f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.{_texts(withheld.values())}")
     with np.errstate(invalid="ignore"):

@@ -213,7 +213,7 @@ def build(layout: Layout, options: Options) -> Scope:
     # By splits a table that has the column, and otherwise sets it.
     splitting = [name for name in options.by_names if table and table.has(name) and not spelled(name, list(at))]
     spelling = {name: spelled(name, list(layout.predictors)) or name for name in splitting}
-    spelling |= {name: cells.resolve(layout, name) for name in options.by_names if name not in splitting}
+    spelling |= {name: cells.resolve(layout, name, table) for name in options.by_names if name not in splitting}
     by, split = ([spelling[name] for name in spelling if (name in splitting) == wanted] for wanted in (False, True))
 
     codes = {} if table is None else _group_codes(layout, table, cells.columns_of(layout, [*by, *at]))
@@ -232,6 +232,7 @@ def build(layout: Layout, options: Options) -> Scope:
     columns = list(dict.fromkeys([*(name for name in shown if name not in (*asked, *at)), *asked, *at]))
     order = np.lexsort([part, *(positions[name] for name in reversed(columns))])
     notes = new_rows.extrapolations(layout, grid.values) + new_rows.extrapolations(layout, source.values)
+    notes += [note for name in split for note in table.doubts([name])] if table else []
     return Scope(
         rows=Rows(source.values, source.weights, parts),
         settings=grid.values,

@@ -278,7 +278,7 @@ def pairwise(
         column: labels[column][pairs[0]],
         "against (level)" if "against" in labels else "against": labels[column][pairs[1]],
     }
-    how = "between the parts of the table by" if split else "with every row set to one and to another"
+    how = "between the parts of the table by" if split else "between two values of"
     subject = f"{kind} in the {scales.label(meaning.outcome(solution), None if ratio else scale)} {how} {column}"
     table = meaning.answer(columns, index, meaning.of(solution, scope, subject, [column]))
     if scope.own and solution.hierarchy.pooling.has_spread:

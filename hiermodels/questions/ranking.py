@@ -57,11 +57,14 @@ def of_groups(solution: Solution, effect: Effect, adjusted: bool = False) -> Fie
     return Field(ranked, strata, layout.labels(effect), has_data, groups.natural, text, (effect, adjusted))
 
 
-def within(solution: Solution, column: str | None, options: Options) -> Field:
-    """The mean outcomes at each value of a column, within each cell of the options."""
-    layout = solution.layout
+def within(solution: Solution, column: str | None, time: Any, options: Options) -> Field:
+    """The mean outcomes at each value of a column, or else the groups' lines, within each cell of the options."""
+    layout, effect = solution.layout, solution.layout.effect()
+    if time is not None or (layout.term_of(effect) and column in layout.effects):
+        effect, column = layout.effect(column, time), None
+    term = layout.term_of(effect)
     if column is None:
-        left = [name for name in layout.groupings[layout.effect().factor] if not options.names(name)]
+        left = [name for name in layout.groupings[effect.factor] if not options.names(name)]
         if len(left) != 1:
             raise DataError("Name the column whose values are to be ranked, as in ranks('arm', by='test').")
         column = left[0]
@@ -69,9 +72,10 @@ def within(solution: Solution, column: str | None, options: Options) -> Field:
     if options.names(column):
         raise DataError(f"{column!r} is what is ranked, so leave it out of by=.")
     scope = scope_of(solution, options.setting(column, cells.usual_values(layout, column)), "A rank of means")
-    text = meaning.of(solution, scope, f"each {column} by its {meaning.outcome(solution)}", [column])
+    subject = f"each {column} by its {effect.label if term else meaning.outcome(solution)}"
+    text = meaning.of(solution, scope, subject, [column, *(term.predictors if term else ())])
     index = meaning.answer({}, scope.labels(), text).index
-    return Field(average(solution, scope), scope.strata(column), index, np.ones(len(scope), bool), True, text)
+    return Field(average(solution, scope, term), scope.strata(column), index, np.ones(len(scope), bool), True, text)
 
 
 def _rank_draws(groups: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,31 @@ from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
 # The blocks of the table, in order.
-COEFFICIENTS, SPREADS, SHARES, COUNTS = range(4)
+COEFFICIENTS, SPREADS, SHARES, GROUPS, ROWS = range(5)
 
 
-def _cell(row: pd.Series, digits: int | None, is_share: bool = False) -> str:
-    limits, width = row[["median", "lower", "upper"]], row["upper"] - row["lower"]
-    if digits is None and not is_share and 1e-6 < width < 1e9:
-        # Enough decimals for two figures of the interval's width, and of the value nearest to zero in a wide one.
-        digits = max(0, 1 - int(np.floor(np.log10(min(width, max(abs(row["median"]), width / 10))))))
-    digits = 2 if digits is None and is_share else digits
-    median, lower, upper = (number(x, width, 3) if digits is None else f"{x:z,.{digits}f}" for x in limits)
+class _Entry(NamedTuple):
+    """One model's part of a row: a count, or else a median and its limits."""
+
+    block: int
+    value: pd.Series | int
+
+
+def _decimals(entry: _Entry) -> int:
+    """Enough for two figures of the interval's width, and of the value nearest to zero in a wide one."""
+    if isinstance(entry.value, int) or entry.block == SHARES:
+        return 2
+    size, width = abs(entry.value["median"]), entry.value["upper"] - entry.value["lower"]
+    resolution = min(width, max(size, width / 10)) if width > 0 else size / 10
+    return max(0, 1 - int(np.floor(np.log10(resolution)))) if 0 < resolution < np.inf else 0
+
+
+def _cell(value: pd.Series | int, decimals: int) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    limits, width = value[["median", "lower", "upper"]], value["upper"] - value["lower"]
+    is_extreme = decimals > 7 or width > 1e9
+    median, lower, upper = (number(x, width, 3) if is_extreme else f"{x:z,.{decimals}f}" for x in limits)
     return f"{median} ({lower}, {upper})" if width > 0 else median
 
 
@@ -51,18 +66,18 @@ def _shares(solution: Solution, probs: np.ndarray) -> pd.DataFrame:
     return pd.concat(found)
 
 
-def _rows(solution: Solution, probs: np.ndarray, scale: Scale, digits: int | None) -> Iterator[tuple[int, str, str]]:
+def _entries(solution: Solution, probs: np.ndarray, scale: Scale) -> Iterator[tuple[str, _Entry]]:
     layout, parameters = solution.layout, solution.parameters
     for name, row in tables.population(solution, probs, scale).iterrows():
         if name not in parameters.derived:
             is_coefficient = name in parameters.centres or name in parameters.coefficients
-            yield COEFFICIENTS if is_coefficient else SPREADS, name, _cell(row, digits)
+            yield name, _Entry(COEFFICIENTS if is_coefficient else SPREADS, row)
     for name, row in _shares(solution, probs).iterrows():
-        yield SHARES, name, _cell(row, digits, is_share=True)
+        yield name, _Entry(SHARES, row)
     for factor in layout.groupings:
         labels = layout.levels(factor).labels
-        yield COUNTS, f"Groups: {labels.name}", f"{len(labels):,}"
-    yield COUNTS + 1, "Rows", f"{layout.row_count:,}"
+        yield f"Groups: {labels.name}", _Entry(GROUPS, len(labels))
+    yield "Rows", _Entry(ROWS, int(layout.row_count))
 
 
 def table(*fits: Any, prob: float = 0.95, scale: Scale = None, digits: int | None = None, **named: Any) -> pd.DataFrame:
@@ -77,7 +92,7 @@ def table(*fits: Any, prob: float = 0.95, scale: Scale = None, digits: int | Non
     scale
         The display scale. "exp" shows the coefficients of counts as odds or rate ratios.
     digits
-        The number of decimals. By default each cell has as many as its interval needs.
+        The number of decimals. By default each row has as many as its intervals need.
     **named
         Posteriors, named by keyword.
 
@@ -93,24 +108,27 @@ def table(*fits: Any, prob: float = 0.95, scale: Scale = None, digits: int | Non
     >>> rats = hm.datasets.rat_growth()
     >>> line, curve = (hm.multilevel(rats, f"weight ~ {x} + (1 | rat)").exact() for x in ("day", "day + I(day**2)"))
     >>> hm.table(line=line, curve=curve).loc["day"].to_dict()
-    {'line': '6.19 (6.05, 6.32)', 'curve': '7.9 (7.3, 8.6)'}
+    {'line': '6.19 (6.05, 6.32)', 'curve': '7.94 (7.33, 8.56)'}
     """
     entries, probs = comparison.by_name(fits, named), ladder.interval(prob)
     if not entries:
         raise ValueError("Give one or more fits, as in hm.table(crude=first, adjusted=second).")
     if digits is not None:
         check_whole("digits", digits, 0)
-    columns = {}
-    blocks: dict[str, tuple[int, bool, bool]] = {}
-    for title, entry in entries.items():
-        rows = list(_rows(comparison.solved(entry).solution, probs, scale, digits))
-        columns[title] = {name: text for _, name, text in rows}
-        blocks |= {name: (block, name.startswith("R²"), name in ("sigma", "dispersion")) for block, name, _ in rows}
-    names = sorted(blocks, key=blocks.__getitem__)
+    rows: dict[str, dict[str, _Entry]] = {}
+    for title, fit in entries.items():
+        for name, entry in _entries(comparison.solved(fit).solution, probs, scale):
+            rows.setdefault(name, {})[title] = entry
+    last = {name: name.startswith("R²") or name in ("sigma", "dispersion") for name in rows}
+    names = sorted(rows, key=lambda name: (min(entry.block for entry in rows[name].values()), last[name]))
+    cells: dict[str, list[str]] = {title: [] for title in entries}
+    for row in map(rows.__getitem__, names):
+        decimals = max(map(_decimals, row.values())) if digits is None else digits
+        for title, column in cells.items():
+            column.append(_cell(row[title].value, decimals) if title in row else "")
     shown = f" Coefficients are shown as {scales.plural(scale)}." if scales.is_curved(scale) else ""
     text = (
         f"Posterior medians with {100 * prob:g}% equal-tailed intervals.{shown} tau is the sd between groups. ICC is a "
         "factor's share of the variance that the covariates leave, and R² is that of Nakagawa and Schielzeth."
     )
-    cells = {title: [own.get(name, "") for name in names] for title, own in columns.items()}
     return meaning.answer(cells, {"": pd.Index(names, dtype=str)}, text).rename_axis("parameter")

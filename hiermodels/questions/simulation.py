@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hiermodels.data.layout import Layout
 from hiermodels.data.query import Pick, Query
 from hiermodels.errors import did_you_mean, listing
 from hiermodels.hierarchy import Hierarchy
@@ -52,6 +53,12 @@ def _in_new_groups(hierarchy: Hierarchy, rows: Query) -> Query:
     return replace(rows, picks={name: Pick(counts[name] + x.levels, x.weights) for name, x in rows.picks.items()})
 
 
+def _with_grouping_columns(layout: Layout, frame: pd.DataFrame) -> pd.DataFrame:
+    """A classic model joins several grouping columns into one label, but its builder takes them apart."""
+    lacking = [name for name in layout.grouping_columns if name not in frame]
+    return frame.assign(**{name: layout.column_labels(name)[layout.values.codes[name]] for name in lacking})
+
+
 def simulate(
     hierarchy: Hierarchy, frame: pd.DataFrame, new_data: Any, given: Mapping[str, Any], rng: np.random.Generator
 ) -> pd.DataFrame:
@@ -61,7 +68,9 @@ def simulate(
         raise ValueError("Simulation draws groups from a population, and pooling='none' has none. Use 'partial'.")
     values = _values(hierarchy, _numbers(hierarchy, given), rng)
     rows, size = layout.rows, layout.size
-    if new_data is not None:
+    if new_data is None:
+        frame = _with_grouping_columns(layout, frame)
+    else:
         frame, rows, size = layout.planned(layout.open(new_data))
     with np.errstate(all="ignore"):
         points: Points = hierarchy.integrator.draw_integrated(hierarchy.stated(values), rng)

@@ -86,7 +86,7 @@ class Wording:
         self.prob, self.probs, self.percent = prob, ladder.interval(prob), f"{100 * prob:g}%"
         self.scale, self.link = scale, self.hierarchy.likelihood.link
         self.given_outcome, self.given_unit = outcome, unit
-        self.outcome = outcome or self.layout.outcome_name
+        self.outcome = outcome or (self.layout.mean_name if self.link.is_identity else self.layout.outcome_name)
 
     @cached_property
     def coefficients(self) -> dict[str, Meaning]:

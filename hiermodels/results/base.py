@@ -437,9 +437,9 @@ class Posterior(Averages):
     def _field(self, parameter: str | None, by: Columns, time: Any, adjusted: bool = False) -> ranking.Field:
         if by is None:
             return ranking.of_groups(self.solution, self._effect(parameter, time), adjusted)
-        if adjusted or time is not None:
-            raise ValueError("With by=, units are ranked by their mean outcome. Leave out adjusted= and time=.")
-        return ranking.within(self.solution, parameter, Options(by))
+        if adjusted:
+            raise ValueError("With by=, units are ranked by their mean outcome. Leave out adjusted=.")
+        return ranking.within(self.solution, parameter, time, Options(by))
 
     def expected_loss(
         self,

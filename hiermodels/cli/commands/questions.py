@@ -253,7 +253,7 @@ def table(*fits: File, digits: int | None = None, printing: Printing | None = No
 
     Args:
         fits: Files written by --save. Each column is named after its file.
-        digits: The number of decimals. By default each cell has as many as its interval needs.
+        digits: The number of decimals. By default each row has as many as its intervals need.
     """
     from hiermodels.cli import saved
 

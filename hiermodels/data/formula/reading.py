@@ -121,7 +121,7 @@ def holds_durations(table: Table, name: str) -> bool:
 
 
 def check_cells(
-    table: Table, kinds: Mapping[str, Kind], label_columns: Sequence[str], rules: Rules, missing: str = "raise"
+    table: Table, kinds: Mapping[str, Kind], label_columns: Sequence[str], rules: Rules, missing: str | None = None
 ) -> Dataset:
     """The numeric columns. Their bad cells, and empty cells among the labels, are reported together."""
     roles = {name: (name, kind) for name, kind in kinds.items()}
