@@ -17,6 +17,7 @@ from benchmarks import (
     multilevel_scale,
     multilevel_waiting,
     page,
+    questions,
     scale,
     waiting,
 )
@@ -38,6 +39,7 @@ def multilevel_tables(folder: Path | None, choice: Choice) -> Tables:
         "counts": lambda: multilevel_efficiency.table(multilevel_cases.counts(folder), choice),
         "two-arm": lambda: multilevel_efficiency.table(multilevel_cases.two_arm(folder), choice),
         "rows": lambda: multilevel_scale.ten_times_the_rows(choice),
+        "questions": lambda: questions.against_the_fit(choice),
         "bambi": lambda: multilevel_waiting.new_process(choice),
         "multilevel-calls": lambda: multilevel_scale.public_calls(choice),
     }

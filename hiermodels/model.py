@@ -352,7 +352,8 @@ class Model:
         Returns
         -------
         pymc.Model
-            By default the joint graph, with a variable for the effects, and the linear predictor as ``eta``.
+            By default the joint graph, with a variable for the effects, and the linear predictor as ``eta``. That
+            includes any offset, such as the logarithm of the exposure.
 
         Examples
         --------

@@ -130,7 +130,9 @@ def _load_all(paths: Sequence[Path]) -> dict[str, Posterior]:
 
 def table(paths: Sequence[Path], digits: int | None, printing: Printing) -> int:
     fits = _load_all(paths)
-    output.table(hm.table(fits, digits=digits, **printing.shown), printing.format)
+    found = hm.table(fits, digits=digits, **printing.shown)
+    # A spreadsheet takes text that starts with a hyphen for a formula. A true minus sign stays as it is.
+    output.table(found.replace("-", "−", regex=True) if printing.format == "csv" else found, printing.format)
     return max(map(output.status, fits.values()))
 
 

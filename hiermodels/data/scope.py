@@ -24,13 +24,17 @@ POPULATION, TYPICAL, NEW = "population", "typical", "new"
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The arguments that every average takes, as the user gave them. See ``Posterior.means``."""
+    """The arguments that every average takes, as the user gave them. See ``Posterior.means``.
+
+    ``varied`` are the columns that the question varies itself, which a table in ``over`` then need not have.
+    """
 
     by: Any = None
     at: Mapping[str, Any] | None = None
     over: Any = None
     weights: Any = None
     groups: str = POPULATION
+    varied: Collection[str] = ()
 
     def __post_init__(self) -> None:
         check_choice("groups", self.groups, (POPULATION, TYPICAL, NEW))
@@ -200,7 +204,8 @@ def _table_rows(
     new_rows.refuse_misnamed_groups(layout, table, [*split, options.weights, *grid.values.names])
     whole = [factor for factor in grid.factors if codes.keys() >= set(layout.groupings[factor])]
     levels = {factor: layout.find_levels(factor, codes) for factor in whole}
-    names = [name for name in layout.predictors if name not in (*grid.values.names, *layout.exposure_columns)]
+    settled = (*grid.values.names, *layout.exposure_columns, *options.varied)
+    names = [name for name in layout.predictors if name not in settled]
     values = Predictors(len(table), {}, codes) | new_rows.predictors(layout, table, names, levels)
     weights, weighted_by = _weights(layout, table, options)
     words = f"the table's {len(table):,} rows" + (f", weighted by {weighted_by}" * bool(weighted_by))

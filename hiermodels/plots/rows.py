@@ -92,7 +92,8 @@ def _replicated(solution: Solution, statistic: Callable[[np.ndarray], np.ndarray
         means = solution.conditional.draw(own, layout.rows, rng)
         return [statistic(outcome) for outcome in likelihood.simulate(own, means, layout.size, rng)]
 
-    parts = arrays.chunks(count, layout.row_count // 8)
+    # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
+    parts = arrays.chunks(count, min(layout.row_count // 8, arrays.CHUNK_VALUES // 4))
     return np.concatenate(list(arrays.threaded(simulate, parts)))
 
 

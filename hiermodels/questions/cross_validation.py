@@ -1,5 +1,7 @@
 """How well the other data predict each row, or each level of a factor."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +22,13 @@ from hiermodels.questions.unit_likelihood import UnitLikelihood
 
 ROW = "row"
 # Rows times draws, past which there are fewer draws.
-VALUES, FEWEST_DRAWS = 10_000_000, 100
-# Past this many units, a few draws pick out those whose weights vary most, and only they are smoothed and diagnosed.
-MOST_DIAGNOSED, PILOT_DRAWS = 500, 20
+VALUES = 10_000_000
+BLOCK_ROWS = 50_000
+# Past this many units, those whose weights vary most are smoothed and diagnosed, and the others need few draws.
+MOST_DIAGNOSED, MOST_DIAGNOSED_ROWS = 500, 10_000
+FEWEST_DIAGNOSED_DRAWS, PLAIN_DRAWS = 100, (20, 1000)
+# Of the groups that move the posterior little, this many get a Pareto k all the same: usually, and for details.
+DIAGNOSED_GROUPS, DETAILED_GROUPS = 3, 100
 
 
 class Scores(NamedTuple):
@@ -50,45 +56,83 @@ def units(layout: Layout, by: str | None) -> Labelled:
     return Labelled(layout.values.codes[name], layout.column_labels(name).rename(name))
 
 
-def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
-    likelihood, count = UnitLikelihood(solution, codes), int(np.clip(VALUES / len(codes), FEWEST_DRAWS, DRAWS))
-    points, diagnosed = solution.draw(count, solution.rng("leave out")), np.arange(codes.max() + 1)
+def _evaluated[Result](
+    likelihood: UnitLikelihood, count: int, reduce: Callable[[np.ndarray], Result]
+) -> Iterator[Result]:
+    """The units' log likelihoods at so many draws, a few at a time."""
+    solution, rows = likelihood.solution, len(likelihood.rows)
+    points = solution.draw(count, solution.rng("leave out"))
 
-    def evaluate(some: slice) -> np.ndarray:
-        return likelihood(take(points, some), solution.rng("leave out", 1 + some.start))
+    def evaluate(some: slice) -> Result:
+        return reduce(likelihood(take(points, some), solution.rng("leave out", 1 + some.start)))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
-    size = max(arrays.CHUNK_VALUES // len(codes), 2 if len(codes) > 250_000 else 8)
-    if len(diagnosed) > MOST_DIAGNOSED:
-        pilot = np.array_split(np.arange(0, count, count // PILOT_DRAWS), -(-PILOT_DRAWS // size))
-        parts = [slice(own[0], own[-1] + 1, count // PILOT_DRAWS) for own in pilot]
-        spread = np.concatenate(list(arrays.threaded(evaluate, parts))).std(axis=0)
-        diagnosed = np.argsort(-spread)[:MOST_DIAGNOSED]
-
-    def reduced(some: slice) -> tuple[np.ndarray, np.ndarray]:
-        values = evaluate(some)
-        lowest = values.min(axis=0)
-        return np.log(np.exp(lowest - values).sum(axis=0)) - lowest, values[:, diagnosed]
-
-    log_total, kept = np.full(codes.max() + 1, -np.inf), []
+    size = max(arrays.CHUNK_VALUES // rows, 2 if rows > 250_000 else 8)
+    parts = [slice(start, start + size) for start in range(0, count, size)]
     with Progress("Leaving each out") as progress:
-        for total, values in arrays.threaded(reduced, [slice(at, at + size) for at in range(0, count, size)]):
-            log_total = np.logaddexp(log_total, total)
-            kept.append(values)
-            progress.update(len(kept) * size / count)
-    elpd, shapes, values = np.log(count) - log_total, np.full(len(log_total), np.nan), np.concatenate(kept)
-    log_weights, shapes[diagnosed] = pareto.leave_out(values)
-    elpd[diagnosed] = special.logsumexp(log_weights + values, axis=0)
+        for done, found in enumerate(arrays.threaded(evaluate, parts)):
+            yield found
+            progress.update(done / len(parts))
+
+
+def _blocks(layout: Layout, codes: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows, a few whole groups at a time if no unit lies across groups."""
+    levels = layout.levels(layout.effect().factor).codes
+    block = np.cumsum(np.bincount(levels))[levels] // BLOCK_ROWS * arrays.determines(codes, levels)
+    return (np.flatnonzero(block == own) for own in np.unique(block))
+
+
+def _plain(solution: Solution, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's log predictive density from weights that are not smoothed, and their variance over their mean²."""
+
+    def log_sums(values: np.ndarray) -> np.ndarray:
+        lowest = values.min(axis=0)
+        weights = np.exp(lowest - values)
+        return np.log([weights.sum(axis=0), (weights**2).sum(axis=0)]) - [lowest, 2 * lowest]
+
+    count, sums = int(np.clip(VALUES / len(codes), *PLAIN_DRAWS)), np.empty((2, codes.max() + 1))
+    for rows in _blocks(solution.layout, codes):
+        likelihood = UnitLikelihood(solution, codes, rows)
+        sums[:, likelihood.units] = functools.reduce(np.logaddexp, _evaluated(likelihood, count, log_sums))
+    mean, square = sums - np.log(count)
+    variance = np.expm1(square - 2 * mean)
+    # The logarithm of a mean of few draws is too low on average, which would add up over very many units.
+    return -mean - variance / (2 * (count - 1)), variance
+
+
+def _most_variable(layout: Layout, codes: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As many of those units as can be afforded, and the rows of the groups that they are in."""
+    levels, order = layout.levels(layout.effect().factor).codes, np.argsort(-variance)
+    first_needed = np.full(levels.max() + 1, len(order))
+    np.minimum.at(first_needed, levels, np.argsort(order)[codes])
+    rows = np.cumsum(np.bincount(first_needed[levels], minlength=len(order)))
+    count = np.count_nonzero(rows[:MOST_DIAGNOSED] <= max(MOST_DIAGNOSED_ROWS, 2 * rows[0]))
+    return order[:count], np.flatnonzero(first_needed[levels] < count)
+
+
+def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
+    chosen, rows = np.arange(codes.max() + 1), np.arange(len(codes))
+    elpd, shapes = np.full((2, len(chosen)), np.nan)
+    if len(chosen) > MOST_DIAGNOSED:
+        elpd, variance = _plain(solution, codes)
+        chosen, rows = _most_variable(solution.layout, codes, variance)
+    likelihood = UnitLikelihood(solution, codes, rows)
+    count = int(np.clip(VALUES / len(likelihood.rows), FEWEST_DIAGNOSED_DRAWS, DRAWS))
+    columns = np.searchsorted(likelihood.units, chosen)
+    values = np.concatenate(list(_evaluated(likelihood, count, lambda values: values[:, columns])))
+    log_weights, shapes[chosen] = pareto.leave_out(values)
+    elpd[chosen] = special.logsumexp(log_weights + values, axis=0)
     return Scores(elpd, shapes, ~(shapes > pareto.good_k(count)))
 
 
-def scores(solution: Solution, by: str | None) -> pd.DataFrame:
+def scores(solution: Solution, by: str | None, details: bool = False) -> pd.DataFrame:
     layout = solution.layout
     (codes, labels), (levels, groups) = units(layout, by), layout.levels(layout.effect().factor)
     solution.require_uncertainty("Leaving data out")
     has_whole_groups = arrays.determines(levels, codes)
     if has_whole_groups and len(labels) == len(groups):
-        found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=True)
+        diagnosed = DETAILED_GROUPS if details else DIAGNOSED_GROUPS
+        found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=diagnosed)
         order = np.empty(len(labels), int)
         order[codes] = levels
         result = Scores(found.log_predictive[order], found.pareto_k[order], found.reliable[order] > 0)

@@ -59,12 +59,18 @@ def draw(solution: Solution, average: Average, points: Points, *keys: int) -> np
 def in_blocks(solution: Solution, average: Average, cells: np.ndarray, most: int = DRAWS) -> Iterator[np.ndarray]:
     """Draws with shape (draws, rows of ``cells``, some columns). The cells in one column are drawn jointly."""
     points = points_for(solution, average, most)
-    size = max(1, HELD_VALUES // (len(cells) * len(next(iter(points.values())))))
+    count = len(next(iter(points.values())))
+    size = max(1, HELD_VALUES // (len(cells) * count))
+    # Every pair of a few cells makes many columns, but each cell need be drawn only once.
+    whole = draw(solution, average, points, 0) if len(average) * count <= HELD_VALUES else None
     with Progress("Averaging") as progress:
         for start in range(0, cells.shape[1], size):
             block = cells[:, start : start + size]
-            needed, places = np.unique(block, return_inverse=True)
-            yield draw(solution, average[needed], points, start)[:, places.reshape(block.shape)]
+            if whole is None:
+                needed, places = np.unique(block, return_inverse=True)
+                yield draw(solution, average[needed], points, start)[:, places.reshape(block.shape)]
+            else:
+                yield whole[:, block]
             progress.update(start / cells.shape[1])
 
 

@@ -1,5 +1,7 @@
 """Whether a term could have no effect, with each main effect averaged over the terms that it interacts with."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -39,7 +41,7 @@ def joint_test(solution: Solution, name: str | None, options: Options) -> pd.Dat
         raise ValueError("This model has no covariates to test. Give the builder covariates=[...].")
     if name is not None:
         check_choice("term", name, list(terms))
-        terms = {name: terms[name]}
+        terms, options = {name: terms[name]}, replace(options, varied=terms[name].predictors)
     scope = scope_of(solution, options, "A joint test")
     free = {key: term for key, term in terms.items() if not scope.shown.keys() & set(term.predictors)}
     if not free:

@@ -25,8 +25,6 @@ from hiermodels.questions.solution import DRAWS, Solution
 
 # Below this effective share of a coarse rule's points, a group needs all of them.
 LEAST_OVERLAP = 0.6
-# For a diagnosis, at least this many groups get all the draws too: those that move the weights most.
-DIAGNOSED = 100
 # A grid's rim is the nodes past this share of its depth in log density.
 RIM = 0.6
 MOST_ON_RIM = 1e-3
@@ -131,7 +129,7 @@ def _refined(solution: Solution, groups: Query, levels: np.ndarray, whole: bool,
 
 
 @np.errstate(all="ignore")
-def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, diagnosed: bool) -> LeftOut:
+def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, diagnosed: int) -> LeftOut:
     hierarchy, source, (groups, codes) = solution.hierarchy, solution.source, solution.distinct_groups(effect)
     levels = groups.picks[effect.factor].levels
     # With few groups, one may be all that bounds a tail, which no weights would show.
@@ -145,25 +143,28 @@ def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, dia
         suspects = np.argsort(p_value)[:MOST_SUSPECTS]
         doubtful = np.isin(np.arange(len(groups)), suspects[p_value[suspects] < 0.05])
 
-    rows = np.union1d(np.flatnonzero(doubtful), np.argsort(overlap)[: DIAGNOSED * diagnosed])
+    rows = np.union1d(np.flatnonzero(doubtful), np.argsort(overlap)[:diagnosed])
     if isinstance(source, Draws):
-        values[:, rows] = _smoothed(solution, groups[rows], whole)
+        smoothed = _smoothed(solution, groups[rows], whole)
+        values[5:, rows], values[:, doubtful] = smoothed[5:], smoothed[:, doubtful[rows]]
         doubtful = (values[-1] == 0) | (needed & doubtful)
-    elif not hierarchy.can_refit and len(rows):
+    elif not hierarchy.can_refit:
         # A grid's own weights are more exact than draws from it, which serve only for the diagnosis.
-        values[:5, rows] = _reweight(solution, source.affordable(DRAWS), groups[rows], whole)[0]
-        values[5:, rows] = _smoothed(solution, groups[rows], whole)[5:] if diagnosed else values[5:, rows]
+        if doubtful.any():
+            values[:5, doubtful] = _reweight(solution, source.affordable(DRAWS), groups[doubtful], whole)[0]
+        if diagnosed:
+            values[5:, rows] = _smoothed(solution, groups[rows], whole)[5:]
     if hierarchy.can_refit and len(rows := np.flatnonzero(doubtful)):
         values[:4, rows], values[-1, rows] = _refined(solution, groups[rows], levels[rows], whole, needed[rows]), 1
     return LeftOut(*values[:, codes])
 
 
 def left_out(
-    solution: Solution, effect: Effect, whole: bool = False, screen: bool = False, diagnosed: bool = False
+    solution: Solution, effect: Effect, whole: bool = False, screen: bool = False, diagnosed: int = 0
 ) -> LeftOut:
     """A ``screen`` is quicker, and takes care only over the groups that look most surprising.
 
-    With ``diagnosed``, the groups that move the weights most have a Pareto k even if they move them little.
+    The ``diagnosed`` groups that move the weights most have a Pareto k even if they move them little.
     """
     solution.require_population("Leaving a group out")
     solution.require_uncertainty("Leaving a group out")

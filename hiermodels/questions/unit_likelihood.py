@@ -66,15 +66,19 @@ def _eliminate(products: np.ndarray, count: int) -> np.ndarray:
 
 
 class UnitLikelihood:
-    """``units`` gives each row's unit, numbered from 0."""
+    """``units`` gives each row's unit. The values are for ``self.units``, which have rows that are ``kept``.
 
-    def __init__(self, solution: Solution, units: np.ndarray) -> None:
+    Rows are kept by whole levels of the largest factor. A unit's value is right only if all its rows are among them.
+    """
+
+    def __init__(self, solution: Solution, units: np.ndarray, kept: np.ndarray) -> None:
         self.solution, self.layout, self.hierarchy = solution, solution.layout, solution.hierarchy
-        self.rows, self.largest = self.layout.rows.on_link(), self.layout.effect().factor
+        inside = [name for name, pick in self.layout.rows.picks.items() if arrays.determines(pick.levels, units)]
+        inside.sort(key=lambda name: -len(self.layout.levels(name).labels))
+        self.means, self.outcome, self.size = self.layout.rows[kept], self.layout.outcome[kept], self.layout.size[kept]
+        self.rows, self.largest = self.means.on_link(), self.layout.effect().factor
         levels = {name: pick.levels for name, pick in self.rows.picks.items()}
-        inside = sorted(
-            (name for name in levels if arrays.determines(levels[name], units)), key=lambda name: -levels[name].max()
-        )
+        self.units, units = np.unique(units[kept], return_inverse=True)
         # The integrator itself has the likelihood of a whole level of the largest factor.
         self.sums_levels = inside == [self.largest]
         is_normal = self.hierarchy.freedom == np.inf and self.hierarchy.pooling.has_spread
@@ -89,7 +93,8 @@ class UnitLikelihood:
 
         ladder = [np.arange(len(units)), *(stage.cells for stage in self.stages), units]
         if self.sums_levels:
-            ladder = [levels[self.largest], units]
+            self.levels, positions = np.unique(levels[self.largest], return_inverse=True)
+            ladder = [positions, units]
         self.summers = [_summer(_parents(inner, outer)) for inner, outer in pairwise(ladder)]
         self.by_unit = _summer(units)
         self.stand_ins = self._stand_ins() if self.stages and not self.layout.link.is_identity else None
@@ -103,12 +108,12 @@ class UnitLikelihood:
         centre = np.sum(sums, axis=0) / STAND_IN_DRAWS
         typical = {name: np.median(x, axis=0, keepdims=True) for name, x in points.items()}
         below, (mean, variance), above = (
-            self.hierarchy.likelihood.moments(typical, layout.link.inverse(centre + step)[None], layout.size)
+            self.hierarchy.likelihood.moments(typical, layout.link.inverse(centre + step)[None], self.size)
             for step in (-1e-4, 0, 1e-4)
         )
         slope = (above[0] - below[0]) / 2e-4
         with np.errstate(all="ignore"):
-            measured, precision = centre + (layout.outcome - mean) / slope, slope**2 / variance
+            measured, precision = centre + (self.outcome - mean) / slope, slope**2 / variance
         return np.where(precision > 0, measured, 0).T, np.where(precision > 0, precision, 0).T
 
     def _draw(
@@ -156,19 +161,18 @@ class UnitLikelihood:
         """With shape (drawn points, units)."""
         layout, likelihood = self.layout, self.hierarchy.likelihood
         if self.sums_levels:
-            levels = np.arange(self.summers[0].shape[1])
-            return (self.summers[0] @ self.solution.conditional.group_log_likelihood(points, levels).T).T
+            return (self.summers[0] @ self.solution.conditional.group_log_likelihood(points, self.levels).T).T
         if not self.stages:
-            means = self.solution.conditional.draw(points, layout.rows, rng)
-            return (self.by_unit @ likelihood.log_probability(points, layout.outcome, means, layout.size).T).T
+            means = self.solution.conditional.draw(points, self.means, rng)
+            return (self.by_unit @ likelihood.log_probability(points, self.outcome, means, self.size).T).T
         integrated = [stage.factor for stage in self.stages]
         rest = self._draw(points, [name for name in self.rows.picks if name not in integrated], rng, has_centre=True)
         if self.stand_ins is not None:
             (measured, weights), whole = self.stand_ins, rest + self._draw(points, integrated, rng)
-            true = likelihood.log_probability(points, layout.outcome, layout.link.inverse(whole.T), layout.size).T
+            true = likelihood.log_probability(points, self.outcome, layout.link.inverse(whole.T), self.size).T
             by_row = true + weights * (measured - whole) ** 2 / 2
             return (self.by_unit @ by_row - self._integrated(points, measured - rest, weights, 0.0) / 2).T
-        residuals, weights = layout.outcome[:, None] - rest, 1 / likelihood.moments(points, rest.T, layout.size)[1].T
+        residuals, weights = self.outcome[:, None] - rest, 1 / likelihood.moments(points, rest.T, self.size)[1].T
         others = (
             self._other_rows(residuals - self._draw(points, integrated[1:], rng), weights) if self.is_shared else 0.0
         )
