@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+import real_data
 
 import hiermodels as hm
 from hiermodels import cli
@@ -491,3 +492,58 @@ def test_the_report_takes_the_user_s_words(run):
     page = Path("report.html").read_text(encoding="utf-8")
     assert "breakdown rate" in page
     assert "per kilohour" in page
+
+
+@pytest.fixture(scope="module")
+def trial(tmp_path_factory):
+    """A saved fit, and its path."""
+    exact = hm.multilevel(real_data.depression_trial(), "score ~ baseline + arm * visit + (1 | patient)").exact()
+    return exact, exact.save(tmp_path_factory.mktemp("trial") / "trial.nc")
+
+
+AVERAGES = {
+    "means --by arm --at baseline=10,20.5 --at visit=m8": lambda x: x.means(
+        "arm", {"baseline": [10, 20.5], "visit": "m8"}
+    ),
+    "contrast BtheB TAU --covariate arm --at visit=m8": lambda x: x.contrast(
+        "BtheB", "TAU", covariate="arm", at={"visit": "m8"}
+    ),
+    "pairwise arm --by visit --against TAU --groups new": lambda x: x.pairwise(
+        "arm", "visit", against="TAU", groups="new"
+    ),
+    "slopes baseline --by arm --prob 0.5": lambda x: x.slopes("baseline", "arm", prob=0.5),
+    "joint-test --term visit --by arm": lambda x: x.joint_test("visit", by="arm"),
+    "r2 --by visit": lambda x: x.r2(by="visit"),
+    "ranks --parameter arm --by visit": lambda x: x.ranks("arm", by="visit"),
+}
+
+
+@pytest.mark.parametrize("command", AVERAGES)
+def test_an_average_is_the_librarys_and_says_what_it_means(run, trial, command):
+    (name, rest), expected = command.split(" ", 1), AVERAGES[command](trial[0])
+    result = run(f"{name} {trial[1]} {rest} --format csv")
+    assert_close(result.table, expected, expected.columns)
+    assert result.table.columns[: expected.index.nlevels].tolist() == expected.index.names
+    assert result.err.strip() == expected.attrs["meaning"]
+    assert " ".join(run(f"{name} {trial[1]} {rest}").out.split()).endswith(expected.attrs["meaning"])
+
+
+def test_a_census_file_as_a_spreadsheet_saves_it(run, trial):
+    Path("census.csv").write_text("Census\n\nSTATE;Arm;visit;baseline;people\nx;TAU;m2;20,5;10\n\nx;BtheB;m8;30;5\n")
+    cells = {"state": "x", "arm": ["TAU", "BtheB"], "visit": ["m2", "m8"], "baseline": [20.5, 30], "people": [10, 5]}
+    table = run(f"means {trial[1]} --over census.csv --weights people --by state --format csv").table
+    assert_close(table, trial[0].means("state", over=cells, weights="people"))
+
+
+def test_each_column_of_labels_is_under_its_heading(run, trial):
+    heading, first = run(f"pairwise {trial[1]} arm --by visit").out.splitlines()[:2]
+    assert [heading.index(name) for name in ("arm", "against")] == [first.index(name) for name in ("TAU", "BtheB")]
+
+
+def test_saved_fits_side_by_side(run, trial):
+    plain = hm.multilevel(trial[0].model.data, "score ~ baseline + (1 | patient)").exact()
+    plain.save("plain.nc")
+    table = run(f"table plain.nc {trial[1]} --format csv").table.set_index("parameter")
+    assert table["trial"].tolist() == hm.table(plain=plain, trial=trial[0])["trial"].str.replace("-", "−").tolist()
+    scores = run(f"compare plain.nc {trial[1]} --by row --format csv").table.set_index("model")["elpd"]
+    assert scores["plain"] == pytest.approx(plain.loo("row").sum())

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import real_data
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -351,3 +352,45 @@ def test_a_plot_that_does_not_apply_says_why_and_leaves_no_figure(name, pooling,
     with pytest.raises(ValueError, match=message):
         getattr(hm.plots, name)(hm.examples.eight_schools().replace(pooling=pooling).exact())
     assert not pyplot.get_fignums()
+
+
+@pytest.fixture(scope="module")
+def trial():
+    return hm.multilevel(real_data.depression_trial(), "score ~ baseline + arm * visit + (1 | patient)").exact()
+
+
+def heights(ax, name):
+    (found,) = (each for each in ax.lines if each.get_gid() == name)
+    return np.asarray(found.get_ydata())
+
+
+def test_a_factorial_plot_has_the_table_of_means_over_the_data(trial):
+    ax, table, rows = hm.plots.means(trial, "visit", by="arm"), trial.means(["arm", "visit"]), trial.model.data
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["m2", "m4", "m6", "m8"]
+    for arm in ("TAU", "BtheB"):
+        np.testing.assert_allclose(heights(ax, arm), table.loc[arm, "median"])
+    drawn = [np.asarray(each.get_ydata()) for each in ax.lines] + [x.get_offsets()[:, 1] for x in ax.collections]
+    for own in (rows.loc[rows["arm"] == "TAU", "score"], rows[rows["arm"] == "TAU"].groupby("visit")["score"].mean()):
+        assert any(len(y) == len(own) and np.allclose(np.sort(y), np.sort(own)) for y in drawn)
+
+
+def test_a_number_can_be_the_axis_or_the_moderator(trial):
+    at = {"baseline": [10, 20, 40], "visit": "m8"}
+    table = trial.means("arm", at)["median"]
+    along = hm.plots.means(trial, "baseline", by="arm", at=at)
+    np.testing.assert_allclose(heights(along, "TAU"), table.loc["TAU"])
+    across = hm.plots.means(trial, "arm", by="baseline", at=at)
+    np.testing.assert_allclose(heights(across, "40"), table.xs(40, level="baseline"))
+    assert "visit = m8" in across.get_title("right")
+
+
+def test_replicates_show_zeros_that_the_model_lacks():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": np.arange(400) % 10, "y": rng.poisson(4, 400) * (rng.random(400) < 0.7)})
+    fit = hm.multilevel(rows, "y ~ 1 + (1 | g)", family="poisson").fit(seed=1)
+    ax = hm.plots.predictive(fit)
+    values, observed = line(ax, "observed")
+    assert values[0] == 0 and observed[0] == (rows["y"] == 0).sum() and line(ax, "outside")[0][0] == 0
+    zeros = (fit.predict_draws(rows, 2000, seed=1) == 0).sum("row")
+    assert bars(ax)[0, :, 1] == pytest.approx(np.quantile(zeros, [0.025, 0.975]), abs=2)
+    np.testing.assert_allclose(line(hm.plots.predictive(fit, "g"), "observed")[1], rows.groupby("g")["y"].mean())
