@@ -54,7 +54,8 @@ def _excess(words: Wording) -> list[str]:
     if (expected := words.hierarchy.expected) is None:
         return []
     ratio = _estimate(words, profiling.overall_ratio(words.solution, words.probs), None)
-    counts = f"{words.layout.outcome.sum():,.0f} were observed, and {number(expected.sum())} expected"
+    total = f"{expected.sum():,.0f}" if expected.sum() >= 100 else number(expected.sum(), least=3)
+    counts = f"{words.layout.outcome.sum():,.0f} were observed, and {total} expected"
     return [
         f"Overall, the ratio of {words.layout.outcome_name} to the expected number is {ratio}: {counts}. Groups are "
         "compared with a typical group, and not with that expected number."
