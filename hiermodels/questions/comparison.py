@@ -95,7 +95,7 @@ def _describe(candidate: Candidate, by: str | None, prob: float) -> tuple[dict[s
         reason = "with no pooling, the other groups say nothing about one that is left out"
     elif posterior.is_fixed:
         reason = "the hyperparameters are fixed, and were not refitted without each group"
-    elif (scores := cross_validation.scores(posterior.solution, by))["elpd"].isna().any():
+    elif (scores := cross_validation.scores(posterior.solution, by, diagnosed=3))["elpd"].isna().any():
         reason = "with some group left out, the posterior is improper"
     else:
         return row | {"pareto_k": scores["pareto_k"].max(), "note": cross_validation.doubt(scores)}, scores["elpd"]

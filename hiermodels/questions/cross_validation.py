@@ -26,9 +26,9 @@ VALUES = 10_000_000
 BLOCK_ROWS = 50_000
 # Past this many units, those whose weights vary most are smoothed and diagnosed, and the others need few draws.
 MOST_DIAGNOSED, MOST_DIAGNOSED_ROWS = 500, 10_000
-FEWEST_DIAGNOSED_DRAWS, PLAIN_DRAWS = 100, (20, 1000)
-# Of the groups that move the posterior little, this many get a Pareto k all the same: usually, and for details.
-DIAGNOSED_GROUPS, DETAILED_GROUPS = 3, 100
+# Weights whose variance is below this share of their mean² have no tail to smooth. A few get a Pareto k all the same.
+STEADY, FEWEST_DIAGNOSED = 0.1, 3
+FEWEST_DIAGNOSED_DRAWS, PLAIN_DRAWS = 100, (20, 400)
 
 
 class Scores(NamedTuple):
@@ -106,7 +106,8 @@ def _most_variable(layout: Layout, codes: np.ndarray, variance: np.ndarray) -> t
     first_needed = np.full(levels.max() + 1, len(order))
     np.minimum.at(first_needed, levels, np.argsort(order)[codes])
     rows = np.cumsum(np.bincount(first_needed[levels], minlength=len(order)))
-    count = np.count_nonzero(rows[:MOST_DIAGNOSED] <= max(MOST_DIAGNOSED_ROWS, 2 * rows[0]))
+    wanted = np.clip(np.count_nonzero(variance > STEADY), FEWEST_DIAGNOSED, MOST_DIAGNOSED)
+    count = np.count_nonzero(rows[:wanted] <= max(MOST_DIAGNOSED_ROWS, 2 * rows[0]))
     return order[:count], np.flatnonzero(first_needed[levels] < count)
 
 
@@ -125,13 +126,15 @@ def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
     return Scores(elpd, shapes, ~(shapes > pareto.good_k(count)))
 
 
-def scores(solution: Solution, by: str | None, details: bool = False) -> pd.DataFrame:
+def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFrame:
+    """Even if no group moves the posterior much, the ``diagnosed`` that move it most get a Pareto k."""
     layout = solution.layout
     (codes, labels), (levels, groups) = units(layout, by), layout.levels(layout.effect().factor)
     solution.require_uncertainty("Leaving data out")
     has_whole_groups = arrays.determines(levels, codes)
-    if has_whole_groups and len(labels) == len(groups):
-        diagnosed = DETAILED_GROUPS if details else DIAGNOSED_GROUPS
+    # A group's score also refits, or integrates the coefficients out. Where it can do neither, it only costs more.
+    is_scored = solution.hierarchy.can_refit or layout.link.is_identity
+    if has_whole_groups and len(labels) == len(groups) and is_scored:
         found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=diagnosed)
         order = np.empty(len(labels), int)
         order[codes] = levels

@@ -135,7 +135,9 @@ def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, dia
     # With few groups, one may be all that bounds a tail, which no weights would show.
     needed = hierarchy.indispensable(levels)
     budget = EVALUATIONS / len(groups) / (20 if screen else 1)
-    values, overlap = _reweight(solution, source.affordable(budget), groups, whole)
+    values, overlap = solution.cached(
+        ("reweighted", effect, whole, screen), lambda: _reweight(solution, source.affordable(budget), groups, whole)
+    )
     values = np.vstack([values, np.full(len(groups), np.nan), np.ones(len(groups))])
     doubtful = ~(overlap > LEAST_OVERLAP) | needed
     if screen:
@@ -152,7 +154,7 @@ def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, dia
         # A grid's own weights are more exact than draws from it, which serve only for the diagnosis.
         if doubtful.any():
             values[:5, doubtful] = _reweight(solution, source.affordable(DRAWS), groups[doubtful], whole)[0]
-        if diagnosed:
+        if not screen:
             values[5:, rows] = _smoothed(solution, groups[rows], whole)[5:]
     if hierarchy.can_refit and len(rows := np.flatnonzero(doubtful)):
         values[:4, rows], values[-1, rows] = _refined(solution, groups[rows], levels[rows], whole, needed[rows]), 1

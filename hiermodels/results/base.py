@@ -569,7 +569,7 @@ class Posterior(Averages):
         >>> print(schools.loo().sum().round(1))
         -31.3
         """
-        table = cross_validation.scores(self.solution, by, details)
+        table = cross_validation.scores(self.solution, by, diagnosed=100 if details else 0)
         if doubt := cross_validation.doubt(table):
             warn(doubt)
         return table if details else table["elpd"]
