@@ -108,7 +108,7 @@ def table(*fits: Any, prob: float = 0.95, scale: Scale = None, digits: int | Non
     >>> rats = hm.datasets.rat_growth()
     >>> line, curve = (hm.multilevel(rats, f"weight ~ {x} + (1 | rat)").exact() for x in ("day", "day + I(day**2)"))
     >>> hm.table(line=line, curve=curve).loc["day"].to_dict()
-    {'line': '6.19 (6.05, 6.32)', 'curve': '7.94 (7.33, 8.56)'}
+    {'line': '6.19 (6.05, 6.32)', 'curve': '7.94 (7.29, 8.60)'}
     """
     entries, probs = comparison.by_name(fits, named), ladder.interval(prob)
     if not entries:
