@@ -13,6 +13,7 @@ from hiermodels.integrators.base import Conditional, Integrator
 from hiermodels.integrators.tails import Moments, Tails
 from hiermodels.likelihoods.base import Likelihood
 from hiermodels.likelihoods.checks import Check
+from hiermodels.maths.arrays import mean_products
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters, Points, rounded
 from hiermodels.populations.pooling import POOLINGS, Pooling
@@ -114,7 +115,7 @@ class Hierarchy(ABC):
         layout, weights = self.layout, self.layout.weights
 
         def of_factor(name: str, columns: np.ndarray) -> Callable[[Points], np.ndarray]:
-            products = (columns.T * weights) @ columns / weights.sum()
+            products = mean_products(columns, weights)
             return lambda points: np.tensordot(self.covariances(points)[name], products)
 
         return {

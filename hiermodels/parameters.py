@@ -24,6 +24,10 @@ def take(arrays_by_name: dict[str, np.ndarray], index: Any) -> dict[str, np.ndar
     return {name: values[index] for name, values in arrays_by_name.items()}
 
 
+def median_point(points: Points) -> Points:
+    return {name: np.median(values, axis=0, keepdims=True) for name, values in points.items()}
+
+
 def variable_name(name: str) -> str:
     """A name that xarray and netCDF accept. They take a slash for a path."""
     return name.replace("/", "÷")

@@ -149,14 +149,13 @@ def collect(
     covariates: Sequence[Any] = (),
     categorical: Sequence[Any] = (),
     missing: str | None = None,
-    numerical: Sequence[Any] = (),
     summary_rows: bool = True,
     totals: str | None = None,
     if_varying: str = "",
 ) -> Dataset:
     """Read and check the columns in ``roles``. With no ``group`` columns, each row is a group.
 
-    A covariate in neither ``categorical`` nor ``numerical`` is judged by its cells. With ``summary_rows``, totals are
+    A covariate that is not in ``categorical`` is judged by its cells. With ``summary_rows``, totals are
     left out or refused, as ``totals`` says. ``if_varying`` is advice for a covariate that varies within a group.
     ``missing`` is None where the user has no such option.
     """
@@ -166,7 +165,7 @@ def collect(
         table.column(name)
     given_rows = len(table)
     table, notes = without_totals(table, group, roles, totals) if summary_rows else (table, [])
-    coded = [name for name in covariates if name in categorical or not (name in numerical or table.is_numeric(name))]
+    coded = [name for name in covariates if name in categorical or not table.is_numeric(name)]
     levels = {name: table.labels([name]) for name in coded}
     # A covariate's key is a tuple, since it may be called like a role.
     wanted: dict[Any, tuple[Any, Kind]] = dict(roles)

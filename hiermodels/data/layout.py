@@ -149,6 +149,11 @@ class Layout(ABC):
     def labels(self, effect: Effect) -> pd.Index:
         return self.levels(effect.factor).labels
 
+    def totals(self, effect: Effect, values: np.ndarray | None) -> np.ndarray:
+        """For each level of its factor, the sum of the rows' values, or else the number of rows."""
+        codes, labels = self.levels(effect.factor)
+        return np.bincount(codes, values, len(labels))
+
     def dimension(self, effect: Effect) -> str:
         """The name of its factor among the draws."""
         return "group"

@@ -145,19 +145,15 @@ class FormulaLayout(Layout):
     def unseen(self, effect: Effect) -> Query:
         return self._deviations(effect, {name: np.array([len(self.factors[name].labels)]) for name in effect.parts})
 
-    def _total(self, effect: Effect, values: np.ndarray | None) -> np.ndarray:
-        factor = self.factors[effect.factor]
-        return np.bincount(factor.codes, values, len(factor.labels))
-
     def has_data(self, effect: Effect) -> np.ndarray:
-        return self._total(effect, self.size) > 0
+        return self.totals(effect, self.size) > 0
 
     def group_columns(self, effect: Effect) -> dict[str, np.ndarray]:
-        columns = {"n": self._total(effect, None)}
+        columns = {"n": self.totals(effect, None)}
         if not self.link.is_identity:
-            columns[self.outcome_name] = self._total(effect, self.design.outcome).astype(np.int64)
+            columns[self.outcome_name] = self.totals(effect, self.design.outcome).astype(np.int64)
             if self.weighted_by:
-                size = self._total(effect, self.size)
+                size = self.totals(effect, self.size)
                 columns[self.size_label] = size.astype(np.int64) if self.link == LOGIT else size
         return columns
 

@@ -15,7 +15,7 @@ from hiermodels.data.predictors import Predictors
 from hiermodels.data.table import Table
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.io import header
-from hiermodels.maths.arrays import determines
+from hiermodels.maths.arrays import determines, value_by_code
 
 # Predictors
 
@@ -140,9 +140,8 @@ def outer_codes(layout: Layout, inner: str, outer: str, codes: np.ndarray) -> np
     fitted, count = layout.values.codes, len(layout.column_labels(inner))
     if not determines(fitted[inner], fitted[outer]):
         return None
-    home = np.zeros(count + 1, int)
-    home[fitted[inner]] = fitted[outer]
-    return np.where(codes < count, home[np.minimum(codes, count)], len(layout.column_labels(outer)) + codes)
+    home = value_by_code(fitted[inner], fitted[outer])
+    return np.where(codes < count, home.take(codes, mode="clip"), len(layout.column_labels(outer)) + codes)
 
 
 def every_group(layout: Layout, table: Table) -> tuple[dict[str, np.ndarray], list[str]]:

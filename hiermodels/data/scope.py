@@ -236,8 +236,10 @@ def build(layout: Layout, options: Options) -> Scope:
     asked = [str(spelling[name]) for name in options.by_names]
     columns = list(dict.fromkeys([*(name for name in shown if name not in (*asked, *at)), *asked, *at]))
     order = np.lexsort([part, *(positions[name] for name in reversed(columns))])
-    notes = new_rows.extrapolations(layout, grid.values) + new_rows.extrapolations(layout, source.values)
-    notes += [note for name in split for note in table.doubts([name])] if table else []
+    notes = new_rows.extrapolations(layout, grid.values)
+    if table is not None:
+        notes += new_rows.extrapolations(layout, source.values)
+        notes += [note for name in split for note in table.doubts([name])]
     return Scope(
         rows=Rows(source.values, source.weights, parts),
         settings=grid.values,

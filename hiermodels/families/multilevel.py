@@ -216,8 +216,7 @@ class Multilevel(Hierarchy):
         return multilevel_joint.build(self.regression, self.family, self.population, parameters, outcome, self.freedom)
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
-        if self.shape.freedom <= 2:
-            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        self.shape.require_variance()
         return {name: own / (1 - 2 / self.freedom) for name, own in self.population.covariances(points).items()}
 
     @property
@@ -236,8 +235,7 @@ class Multilevel(Hierarchy):
         return links.mean(self.likelihood.link, centres, np.sqrt(np.maximum(variance, 0)), self.freedom)
 
     def heterogeneity(self) -> dict[str, Measure]:
-        if self.shape.freedom <= 2:
-            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        self.shape.require_variance()
         moments, shares = self.tails.of_parameter(self.parameters.spreads[0]), self.variance_shares()
 
         def sd(part: Callable[[Points], np.ndarray]) -> Measure:

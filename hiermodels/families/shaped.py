@@ -128,8 +128,7 @@ class ShapedHierarchy(Hierarchy):
         return slab * points["tau"] ** 2 / (1 - 2 / freedom) + between
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
-        if self.integrator.shape.freedom <= 2:
-            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        self.integrator.shape.require_variance()
         return {GROUP: self._variance(points)[:, None, None]}
 
     @cached_property
@@ -150,8 +149,7 @@ class ShapedHierarchy(Hierarchy):
 
     def heterogeneity(self) -> dict[str, Measure]:
         """A Student's t with two degrees of freedom or fewer has no variance."""
-        if self.integrator.shape.freedom <= 2:
-            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+        self.integrator.shape.require_variance()
 
         def sd(points: Points) -> np.ndarray:
             return np.sqrt(self._variance(points))

@@ -7,6 +7,7 @@ from itertools import batched
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 CHUNK_VALUES = 2**17
 
@@ -51,11 +52,30 @@ def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]
     return first_positions(codes), codes
 
 
+def value_by_code(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each code, the value in one of its rows, or zero if it has none."""
+    found = np.zeros(codes.max() + 1, values.dtype)
+    found[codes] = values
+    return found
+
+
 def determines(inner: np.ndarray, outer: np.ndarray) -> bool:
     """Whether rows with the same inner code always have the same outer value."""
-    owner = np.empty(inner.max() + 1, outer.dtype)
-    owner[inner] = outer
-    return bool(np.array_equal(owner[inner], outer))
+    return bool(np.array_equal(value_by_code(inner, outer)[inner], outer))
+
+
+def summer(codes: np.ndarray, weights: np.ndarray | None = None) -> sparse.csr_array:
+    """The matrix that sums the rows of each code, with these weights."""
+    return sparse.csr_array((np.ones(len(codes)) if weights is None else weights, (codes, np.arange(len(codes)))))
+
+
+def mean_products(columns: np.ndarray, weights: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:
+    """The weighted mean product of each pair of columns, about a centre."""
+    total = np.zeros((columns.shape[1],) * 2)
+    for rows in chunks(len(columns), min(columns.shape[1], 32)):
+        block = (columns[rows] - centre) * np.sqrt(weights[rows, None])
+        total += block.T @ block
+    return total / weights.sum()
 
 
 def first_positions(codes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from hiermodels.data.layout import Effect, Layout
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.scope import NEW, POPULATION, TYPICAL, Options, Scope, open_over
 from hiermodels.errors import DataError, listing
-from hiermodels.maths.arrays import determines
+from hiermodels.maths.arrays import determines, value_by_code
 from hiermodels.plots import canvas, observations
 from hiermodels.plots.canvas import GREY
 from hiermodels.questions import decisions, drawing
@@ -124,11 +124,10 @@ def series(words: Wording, options: Options, along: str, as_numbers: bool = True
         )
     x = scope.positions[along].astype(float)
     if _is_number(layout, along) and (as_numbers or len(scope.shown[along]) > 2):
-        x = (
-            scope.settings.numbers[along][scope.setting]
-            if along not in scope.split
-            else _split_numbers(layout, scope, along)
-        )
+        if along in scope.split:
+            x = value_by_code(scope.rows.parts, scope.rows.values.numbers[along])[scope.part]
+        else:
+            x = scope.settings.numbers[along][scope.setting]
     elif len(scope.shown[along]) > MOST_CATEGORIES:
         raise DataError(
             f"{along!r} has {len(scope.shown[along]):,} levels, and at most {MOST_CATEGORIES} can be drawn. "
@@ -150,12 +149,6 @@ def series(words: Wording, options: Options, along: str, as_numbers: bool = True
         label = ", ".join(_value_text(words, name, value) for name, value in values.items())
         lines.append(Series(label, x[own], band[:, own], np.flatnonzero(np.all(matches, axis=0))))
     return lines, scope
-
-
-def _split_numbers(layout: Layout, scope: Scope, name: str) -> np.ndarray:
-    by_part = np.empty(scope.rows.parts.max() + 1)
-    by_part[scope.rows.parts] = scope.rows.values.numbers[name]
-    return by_part[scope.part]
 
 
 def _value_text(words: Wording, name: str, value: Any) -> str:

@@ -4,12 +4,13 @@ import numpy as np
 
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
+from hiermodels.parameters import median_point
 from hiermodels.questions.solution import Solution
 
 
 def _centres(solution: Solution, query: Query) -> np.ndarray:
     """On the link scale, at the posterior medians."""
-    typical = {name: np.median(values, axis=0, keepdims=True) for name, values in solution.drawn().items()}
+    typical = median_point(solution.drawn())
     return solution.conditional.draw(typical, query.centre().on_link(), solution.rng("centre"))[0]
 
 

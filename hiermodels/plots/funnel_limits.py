@@ -16,7 +16,7 @@ from hiermodels.inference.points import Rule
 from hiermodels.maths.compound import Compound
 from hiermodels.maths.distributions import Distribution, Normal
 from hiermodels.plots.own_estimates import Own
-from hiermodels.questions import profiling, summaries
+from hiermodels.questions import summaries
 from hiermodels.questions.solution import Solution
 
 PROBS = np.array([0.001, 0.025, 0.975, 0.999])
@@ -149,7 +149,7 @@ def limits(solution: Solution, effect: Effect, own: Own, sizes: np.ndarray, targ
 def of_groups(solution: Solution, effect: Effect, own: Own, groups: np.ndarray, target: float) -> np.ndarray:
     """The limits about a target for these groups themselves."""
     if own.is_ratio:
-        sizes = profiling.level_totals(solution.layout, effect, solution.layout.size)
+        sizes = solution.layout.totals(effect, solution.layout.size)
         return _of_ratios(solution, effect, own.size[groups], target, sizes[groups])
     sizes, codes = np.unique(own.size[groups], return_inverse=True)
     return limits(solution, effect, own, sizes, target)[:, codes]

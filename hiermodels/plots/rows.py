@@ -10,12 +10,12 @@ from hiermodels.data import cells
 from hiermodels.errors import DataError
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
-from hiermodels.parameters import take
+from hiermodels.parameters import Points, median_point
 from hiermodels.plots import canvas, observations, own_estimates
 from hiermodels.plots.adjusted_means import MOST_CATEGORIES, numeric_axis
 from hiermodels.plots.canvas import BLUE, GREY
 from hiermodels.plots.observations import MOST_ROWS
-from hiermodels.questions.solution import Solution
+from hiermodels.questions.solution import Solution, in_parts
 from hiermodels.questions.wording import Wording
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     if fitted.by_group:
         raise ValueError("This model has one observation a group, so its residuals are those of funnel().")
     means = own_estimates.mean_of(solution, layout.rows)
-    typical = {name: np.median(values, axis=0, keepdims=True) for name, values in solution.drawn().items()}
+    typical = median_point(solution.drawn())
     expected, variance = (
         moment[0] for moment in solution.hierarchy.likelihood.moments(typical, means[None], fitted.size)
     )
@@ -87,14 +87,14 @@ def _replicated(solution: Solution, statistic: Callable[[np.ndarray], np.ndarray
     count = int(np.clip(REPLICATED_VALUES / layout.row_count, 40, 1000))
     points = solution.draw(count, solution.rng("replicates"))
 
-    def simulate(some: slice) -> list[np.ndarray]:
-        own, rng = take(points, some), solution.rng("replicates", 1 + some.start)
+    def simulate(own: Points, start: int) -> list[np.ndarray]:
+        rng = solution.rng("replicates", 1 + start)
         means = solution.conditional.draw(own, layout.rows, rng)
         return [statistic(outcome) for outcome in likelihood.simulate(own, means, layout.size, rng)]
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
     parts = arrays.chunks(count, min(layout.row_count // 8, arrays.CHUNK_VALUES // 4))
-    return np.concatenate(list(arrays.threaded(simulate, parts)))
+    return np.concatenate(list(in_parts(simulate, points, parts, "Replicating")))
 
 
 def _histogram_edges(values: np.ndarray, is_count: bool) -> np.ndarray:

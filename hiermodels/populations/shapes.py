@@ -30,6 +30,10 @@ class Shape:
         """Moments exist below this order. It is the degrees of freedom, if the continuous part is a Student's t."""
         return inf
 
+    def require_variance(self) -> None:
+        if self.freedom <= 2:
+            raise ValueError("With nu of 2 or less the effects have no variance. See tau in population().")
+
     def normals(self) -> tuple[np.ndarray, np.ndarray]:
         """The weight of each normal, and its sd over ``tau``, narrowest first."""
         return np.ones(1), np.ones(1)

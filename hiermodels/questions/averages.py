@@ -95,7 +95,7 @@ class Average:
                 owners.append(entries.row[first])
         cells = np.concatenate(owners)
         rows = Query.stack([centres.on_link(), *deviations]) if deviations else centres
-        return Average(rows, sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells))))))
+        return Average(rows, arrays.summer(cells))
 
 
 class _Asked(NamedTuple):
@@ -252,7 +252,7 @@ def _of_block(solution: Solution, asked: _Asked, block: Block) -> Average:
     signs = np.ones(1) if along is None else np.array([-0.5, 0.5]) / step
     parts = rows.parts[members]
     entries = (weights / np.bincount(parts, weights)[parts])[row] * signs.repeat(len(row) // len(signs))
-    matrix = sparse.csr_array((entries, (parts[row] * len(setting) + cell, np.arange(len(row)))))
+    matrix = arrays.summer(parts[row] * len(setting) + cell, entries)
     query, averaged = _with_groups(solution, scope, whole, codes)
     return Average(replace(query, offset=None) if term else query, matrix, averaged)
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hiermodels.data import cells
 from hiermodels.data.layout import Layout
@@ -14,10 +13,9 @@ from hiermodels.data.predictors import Labelled
 from hiermodels.errors import DataError, listing
 from hiermodels.inference import pareto
 from hiermodels.maths import arrays
-from hiermodels.parameters import take
-from hiermodels.progress import Progress
+from hiermodels.parameters import Points
 from hiermodels.questions import leave_one_out
-from hiermodels.questions.solution import DRAWS, Solution
+from hiermodels.questions.solution import DRAWS, Solution, in_parts
 from hiermodels.questions.unit_likelihood import UnitLikelihood
 
 ROW = "row"
@@ -63,16 +61,13 @@ def _evaluated[Result](
     solution, rows = likelihood.solution, len(likelihood.rows)
     points = solution.draw(count, solution.rng("leave out"))
 
-    def evaluate(some: slice) -> Result:
-        return reduce(likelihood(take(points, some), solution.rng("leave out", 1 + some.start)))
+    def evaluate(some: Points, start: int) -> Result:
+        return reduce(likelihood(some, solution.rng("leave out", 1 + start)))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
     size = max(arrays.CHUNK_VALUES // rows, 2 if rows > 250_000 else 8)
     parts = [slice(start, start + size) for start in range(0, count, size)]
-    with Progress("Leaving each out") as progress:
-        for done, found in enumerate(arrays.threaded(evaluate, parts)):
-            yield found
-            progress.update(done / len(parts))
+    return in_parts(evaluate, points, parts, "Leaving each out")
 
 
 def _blocks(layout: Layout, codes: np.ndarray) -> Iterator[np.ndarray]:
@@ -113,7 +108,7 @@ def _most_variable(layout: Layout, codes: np.ndarray, variance: np.ndarray) -> t
 
 def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
     chosen, rows = np.arange(codes.max() + 1), np.arange(len(codes))
-    elpd, shapes = np.full((2, len(chosen)), np.nan)
+    (elpd, shapes), reliable = np.full((2, len(chosen)), np.nan), np.ones(len(chosen), bool)
     if len(chosen) > MOST_DIAGNOSED:
         elpd, variance = _plain(solution, codes)
         chosen, rows = _most_variable(solution.layout, codes, variance)
@@ -121,9 +116,8 @@ def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
     count = int(np.clip(VALUES / len(likelihood.rows), FEWEST_DIAGNOSED_DRAWS, DRAWS))
     columns = np.searchsorted(likelihood.units, chosen)
     values = np.concatenate(list(_evaluated(likelihood, count, lambda values: values[:, columns])))
-    log_weights, shapes[chosen] = pareto.leave_out(values)
-    elpd[chosen] = special.logsumexp(log_weights + values, axis=0)
-    return Scores(elpd, shapes, ~(shapes > pareto.good_k(count)))
+    _, elpd[chosen], shapes[chosen], reliable[chosen] = pareto.leave_out(values)
+    return Scores(elpd, shapes, reliable)
 
 
 def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFrame:
@@ -136,8 +130,7 @@ def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFra
     is_scored = solution.hierarchy.can_refit or layout.link.is_identity
     if has_whole_groups and len(labels) == len(groups) and is_scored:
         found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=diagnosed)
-        order = np.empty(len(labels), int)
-        order[codes] = levels
+        order = arrays.value_by_code(codes, levels)
         result = Scores(found.log_predictive[order], found.pareto_k[order], found.reliable[order] > 0)
     else:
         if has_whole_groups:

@@ -7,11 +7,11 @@ import numpy as np
 from hiermodels.data.query import Query
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
-from hiermodels.parameters import Points, take
+from hiermodels.parameters import Points
 from hiermodels.progress import Progress
 from hiermodels.questions import summaries
 from hiermodels.questions.averages import Average
-from hiermodels.questions.solution import DRAWS, Solution
+from hiermodels.questions.solution import DRAWS, Solution, in_parts
 
 # Rows times draws. There are fewer draws past this, but never fewer than the next.
 VALUES, FEWEST_DRAWS = 20_000_000, 400
@@ -44,16 +44,12 @@ def draw(solution: Solution, average: Average, points: Points, *keys: int) -> np
     """The same at any number of points."""
     count, rows = len(next(iter(points.values()))), average.rows
 
-    def part(some: slice) -> np.ndarray:
-        return draw_at(solution, average, take(points, some), solution.rng("averages", *keys, 1 + some.start))
+    def part(some: Points, start: int) -> np.ndarray:
+        return draw_at(solution, average, some, solution.rng("averages", *keys, 1 + start))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
-    parts, found = arrays.chunks(count, min(len(rows), arrays.CHUNK_VALUES // 16)), []
-    with Progress("Averaging") as progress:
-        for values in arrays.threaded(part, parts):
-            found.append(values)
-            progress.update(len(found) / len(parts))
-    return np.concatenate(found)
+    parts = arrays.chunks(count, min(len(rows), arrays.CHUNK_VALUES // 16))
+    return np.concatenate(list(in_parts(part, points, parts, "Averaging")))
 
 
 def in_blocks(solution: Solution, average: Average, cells: np.ndarray, most: int = DRAWS) -> Iterator[np.ndarray]:

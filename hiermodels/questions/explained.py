@@ -25,21 +25,13 @@ from hiermodels.questions.solution import DRAWS, Solution
 VALUES = 4_000_000
 
 
-def _products(columns: np.ndarray, weights: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:
-    total = np.zeros((columns.shape[1],) * 2)
-    for rows in arrays.chunks(len(columns), min(columns.shape[1], 32)):
-        block = (columns[rows] - centre) * np.sqrt(weights[rows, None])
-        total += block.T @ block
-    return total / weights.sum()
-
-
 def _variances(
     coefficients: np.ndarray, covariances: dict[str, np.ndarray], settings: Query, rows: Query, weights: np.ndarray
 ) -> Iterator[np.ndarray]:
     """For each setting, the variance from the covariates and that from the groups, at each draw."""
     columns = rows.coefficients if rows.offset is None else np.column_stack([rows.coefficients, rows.offset])
-    spread = _products(columns, weights, weights @ columns / weights.sum())
-    products = {name: _products(pick.weights, weights) for name, pick in rows.picks.items()}
+    spread = arrays.mean_products(columns, weights, weights @ columns / weights.sum())
+    products = {name: arrays.mean_products(pick.weights, weights) for name, pick in rows.picks.items()}
     for i in range(len(settings)):
         slopes = np.ones((len(coefficients), len(spread)))
         slopes[:, : coefficients.shape[1]] = coefficients * settings.coefficients[i]

@@ -80,19 +80,20 @@ def _reweight(
 
 def _smoothed(solution: Solution, groups: Query, whole: bool) -> np.ndarray:
     """The rows of ``LeftOut``, from Pareto-smoothed weights on equally likely points."""
+    if not len(groups):
+        return np.empty((len(LeftOut._fields), 0))
     source = solution.source
     points = source.full.points if isinstance(source, Draws) else source.resample(DRAWS, solution.rng("leave out"))
 
     def part(rows: slice) -> np.ndarray:
         score = solution.conditional.score(points, groups[rows], True, whole)
-        log_weights, shapes = pareto.leave_out(score.log_predictive)
-        log_predictive = special.logsumexp(log_weights + score.log_predictive, axis=0)
-        reliable = ~(shapes > pareto.good_k(len(log_weights))) & np.isfinite(log_predictive)
+        log_weights, log_predictive, shapes, reliable = pareto.leave_out(score.log_predictive)
+        reliable &= np.isfinite(log_predictive)
         averages = _averages(score, np.exp(log_weights))
         return np.vstack([log_predictive, averages, score.log_likelihood.mean(axis=0), shapes, reliable])
 
     parts = arrays.chunks(len(groups), DRAWS // 16 if solution.conditional.coupled else 2 * DRAWS)
-    return np.hstack([np.empty((7, 0)), *arrays.threaded(part, parts)])
+    return np.hstack(list(arrays.threaded(part, parts)))
 
 
 def _refit(solution: Solution, group: Query, level: int, whole: bool) -> np.ndarray:

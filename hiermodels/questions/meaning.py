@@ -13,7 +13,7 @@ from hiermodels.data.scope import NEW, POPULATION, Scope
 from hiermodels.formatting import WIDTH
 from hiermodels.questions.solution import Solution
 from hiermodels.questions.tables import beside
-from hiermodels.questions.wording import joined, with_the_same
+from hiermodels.questions.wording import capital, joined, with_the_same
 from hiermodels.text import as_text, printable
 
 
@@ -122,7 +122,7 @@ def of(solution: Solution, scope: Scope, subject: str, stated: Sequence[str] = (
     averaged = [
         name for name in layout.predictors if name in scope.rows.values.names and name not in (*scope.split, *stated)
     ]
-    clauses = [f"{subject[0].upper()}{subject[1:]}"]
+    clauses = [capital(subject)]
     clauses += [f"at {joined(held)}"] if held else []
     clauses += [f"with {joined(varied)} set to each value in every row"] if varied and averaged else []
     clauses += [f"for each {joined(varied)}"] if varied and not averaged else []

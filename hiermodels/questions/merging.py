@@ -31,29 +31,22 @@ class Merged(NamedTuple):
         return ((self.matrix @ columns).T / (self.matrix @ np.ones(len(columns)))).T
 
 
-def _summer(cells: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values, (cells, np.arange(len(cells)))))
-
-
 def into_means(weights: np.ndarray, keys: np.ndarray) -> Merged:
     """One row for each key, which is exact for a linear function. Keys are in order of first appearance."""
-    return Merged(_summer(keys, weights), np.bincount(keys, weights), arrays.first_positions(keys))
+    return Merged(arrays.summer(keys, weights), np.bincount(keys, weights), arrays.first_positions(keys))
 
 
 def _principal_scores(columns: np.ndarray, weights: np.ndarray, products: np.ndarray) -> np.ndarray:
     """Coordinates, the most variable first, in which distance is the typical difference between rows' predictors."""
-    shares = weights / weights.sum()
-    mean, covariance = shares @ columns, np.zeros(products.shape)
-    parts = arrays.chunks(len(columns), min(len(mean), 32))
-    for rows in parts:
-        block = (columns[rows] - mean) * np.sqrt(shares[rows, None])
-        covariance += block.T @ block
+    mean = weights / weights.sum() @ columns
+    covariance = arrays.mean_products(columns, weights, mean)
     # In units of each column's sd, since calendar years and their squares are far apart in size.
     sds = np.sqrt(np.diag(covariance))
     inverse = np.divide(1, sds, out=np.zeros_like(sds), where=sds > 1e-12 * np.abs(mean))
     sizes, axes = np.linalg.eigh(products * np.outer(sds, sds))
     root = inverse[:, None] * axes * np.sqrt(np.maximum(sizes, 0))
     directions = root @ np.linalg.eigh(root.T @ covariance @ root)[1][:, : -MOST_AXES - 1 : -1]
+    parts = arrays.chunks(len(columns), min(len(mean), 32))
     return np.concatenate([(columns[rows] - mean) @ directions for rows in parts]).T
 
 
@@ -93,7 +86,9 @@ def into_triangles(
     far = skewness / 2 + np.copysign(np.sqrt(1 + skewness**2 / 4), skewness)
     far_share = 1 / (1 + far**2)
     across = noise / np.sqrt(1 - far_share)
-    corners = [_summer(cells, shares * (1 + own)) for own in (far * along, across - along / far, -across - along / far)]
+    corners = [
+        arrays.summer(cells, shares * (1 + own)) for own in (far * along, across - along / far, -across - along / far)
+    ]
     far_weights = far_share[means.members] * means.weights
     weights = np.concatenate([far_weights, *[(means.weights - far_weights) / 2] * 2])
     return Merged(sparse.vstack(corners, "csr"), weights, np.tile(means.members, CORNERS))

@@ -12,12 +12,11 @@ from hiermodels.data.table import Table
 from hiermodels.errors import DataError, check_whole, listing, warn
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
-from hiermodels.parameters import take
-from hiermodels.progress import Progress
+from hiermodels.parameters import Points
 from hiermodels.questions import scale as scales
 from hiermodels.questions import summaries, tables
 from hiermodels.questions.scale import Scale
-from hiermodels.questions.solution import Solution
+from hiermodels.questions.solution import Solution, in_parts
 from hiermodels.seeds import Seed, as_integer
 
 if TYPE_CHECKING:
@@ -78,17 +77,14 @@ def _joint_draws(
     key = [] if seed is None else [as_integer(seed)]
     points = solution.draw(draws, solution.rng("predict", *key))
 
-    def simulate(part: slice) -> np.ndarray:
-        rng, own = solution.rng("predicted rows", *key, part.start), take(points, part)
+    def simulate(own: Points, start: int) -> np.ndarray:
+        rng = solution.rng("predicted rows", *key, start)
         means = solution.conditional.draw(own, rows.query, rng)
         return use(means if effect else solution.hierarchy.likelihood.simulate(own, means, rows.size, rng))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
     parts = arrays.chunks(draws, min(len(rows.query), max(len(rows.query) // 8, arrays.CHUNK_VALUES // 16)))
-    with Progress("Predicting") as progress:
-        for done, result in enumerate(arrays.threaded(simulate, parts)):
-            progress.update(done / len(parts))
-            yield result
+    return in_parts(simulate, points, parts, "Predicting")
 
 
 def predict_draws(solution: Solution, rows: Request, draws: int, effect: bool, seed: Seed) -> "xr.DataArray":

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import scope as scopes
-from hiermodels.data.layout import Effect, Layout
+from hiermodels.data.layout import Effect
 from hiermodels.data.query import Pick, Query
 from hiermodels.errors import check_choice
 from hiermodels.inference import ladder
@@ -36,11 +36,6 @@ def method(against: str = "typical") -> str:
         f"Indirect standardisation: the ratio of a group's predicted events to {expected}. The rate is that ratio "
         f"times {rate}."
     )
-
-
-def level_totals(layout: Layout, effect: Effect, values: np.ndarray) -> np.ndarray:
-    codes, labels = layout.levels(effect.factor)
-    return np.bincount(codes, values, len(labels))
 
 
 def without(rows: Query, effect: Effect) -> Query:
@@ -93,9 +88,9 @@ def standardized(
     solution.require_spread("A standardised ratio")
     predicted, standard = _rates(solution, effect)
     scale = scales.of_values(scale, solution.hierarchy, natural=True)
-    size = level_totals(layout, effect, layout.size)[has_data]
+    size = layout.totals(effect, layout.size)[has_data]
     if against == "expected":
-        standard = level_totals(layout, effect, _given_expected(solution))[None, has_data] / size
+        standard = layout.totals(effect, _given_expected(solution))[None, has_data] / size
     elif against == "overall":
         standard = standard * (layout.outcome.sum() / (standard @ size))[:, None]
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -109,7 +104,7 @@ def standardized(
     columns["verdict"] = np.select([lower > 1, upper < 1], ["higher", "lower"], "as expected")
     labels = layout.labels(effect)
     table = meaning.Answer(columns, labels[has_data]).reindex(labels).fillna({"expected": 0.0, "verdict": "no data"})
-    table.insert(0, "observed", level_totals(layout, effect, layout.outcome).astype(np.int64))
+    table.insert(0, "observed", layout.totals(effect, layout.outcome).astype(np.int64))
     table.attrs = {"method": method(against), "meaning": f"{method(against)} {meaning.of_unit(layout, effect)}".strip()}
     return table
 
@@ -117,5 +112,5 @@ def standardized(
 def overall_ratio(solution: Solution, probs: np.ndarray) -> np.ndarray:
     """A summary of all the rows' predicted events, over the expected events that were given for them."""
     layout, effect = solution.layout, solution.layout.effect()
-    events = _rates(solution, effect)[0] @ level_totals(layout, effect, layout.size)[layout.has_data(effect)]
+    events = _rates(solution, effect)[0] @ layout.totals(effect, layout.size)[layout.has_data(effect)]
     return ladder.of_draws(events / _given_expected(solution).sum(), probs, np.array(True))

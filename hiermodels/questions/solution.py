@@ -1,6 +1,6 @@
 """What every question is asked of: a model's parts, and weighted points for its hyperparameters."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,23 @@ from hiermodels.inference import grid, sampling
 from hiermodels.inference.points import Source
 from hiermodels.integrators.base import Integrator
 from hiermodels.integrators.tails import Tails
-from hiermodels.parameters import Points
+from hiermodels.maths import arrays
+from hiermodels.parameters import Points, take
+from hiermodels.progress import Progress
 
 DRAWS = 4000
 # Nodes times the cost of each, past which NUTS is much quicker than the grid.
 CHEAP_GRID = 5e7
+
+
+def in_parts[Result](
+    function: Callable[[Points, int], Result], points: Points, parts: Sequence[slice], activity: str
+) -> Iterator[Result]:
+    """A function of each part of the points and of where that part starts: in order, on all cores, with progress."""
+    with Progress(activity) as progress:
+        for done, result in enumerate(arrays.threaded(lambda part: function(take(points, part), part.start), parts)):
+            progress.update(done / len(parts))
+            yield result
 
 
 class Solution:

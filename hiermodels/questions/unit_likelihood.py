@@ -18,7 +18,7 @@ from scipy import sparse
 
 from hiermodels.data.query import Query
 from hiermodels.maths import arrays
-from hiermodels.parameters import Points, take
+from hiermodels.parameters import Points, median_point, take
 from hiermodels.questions.solution import Solution
 
 STAND_IN_DRAWS = 50
@@ -37,10 +37,6 @@ def _stage(rows: Query, factor: str, cells: np.ndarray) -> _Stage:
     """In orthogonal columns, since an intercept and calendar years would lose their digits to each other."""
     columns, basis = np.linalg.qr(rows.picks[factor].weights)
     return _Stage(factor, cells, columns, basis)
-
-
-def _summer(cells: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
 
 
 def _products(summer: sparse.csr_array, columns: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -95,8 +91,8 @@ class UnitLikelihood:
         if self.sums_levels:
             self.levels, positions = np.unique(levels[self.largest], return_inverse=True)
             ladder = [positions, units]
-        self.summers = [_summer(_parents(inner, outer)) for inner, outer in pairwise(ladder)]
-        self.by_unit = _summer(units)
+        self.summers = [arrays.summer(arrays.value_by_code(inner, outer)) for inner, outer in pairwise(ladder)]
+        self.by_unit = arrays.summer(units)
         self.stand_ins = self._stand_ins() if self.stages and not self.layout.link.is_identity else None
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +102,7 @@ class UnitLikelihood:
         parts = arrays.chunks(STAND_IN_DRAWS, len(self.rows) // 8)
         sums = [solution.conditional.draw(take(points, some), self.rows, rng).sum(axis=0) for some in parts]
         centre = np.sum(sums, axis=0) / STAND_IN_DRAWS
-        typical = {name: np.median(x, axis=0, keepdims=True) for name, x in points.items()}
+        typical = median_point(points)
         below, (mean, variance), above = (
             self.hierarchy.likelihood.moments(typical, layout.link.inverse(centre + step)[None], self.size)
             for step in (-1e-4, 0, 1e-4)
@@ -139,8 +135,8 @@ class UnitLikelihood:
         """For each cell of the shared factor, the cross-products of its level's rows in the other units."""
         stage = self.stages[0]
         own = _products(self.summers[0], stage.columns, residuals, weights)
-        levels = _parents(stage.cells, self.rows.picks[self.largest].levels)
-        return _summed(_summer(levels), own)[:, :, levels] - own
+        levels = arrays.value_by_code(stage.cells, self.rows.picks[self.largest].levels)
+        return _summed(arrays.summer(levels), own)[:, :, levels] - own
 
     def _integrated(
         self, points: Points, residuals: np.ndarray, weights: np.ndarray, others: np.ndarray | float
@@ -178,12 +174,6 @@ class UnitLikelihood:
         )
         constant = self.by_unit @ np.log(weights / (2 * np.pi))
         return (constant - self._integrated(points, residuals, weights, others)).T / 2
-
-
-def _parents(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
-    parents = np.zeros(inner.max() + 1, int)
-    parents[inner] = outer
-    return parents
 
 
 def _summed(summer: sparse.csr_array, products: np.ndarray) -> np.ndarray:

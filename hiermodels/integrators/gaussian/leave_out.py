@@ -30,8 +30,7 @@ class Groups:
 
     @cached_property
     def members(self) -> sparse.csr_array:
-        codes = self.products.largest.codes
-        return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+        return arrays.summer(self.products.largest.codes)
 
     @cached_property
     def touched(self) -> sparse.csr_array:

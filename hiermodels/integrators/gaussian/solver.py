@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from hiermodels.integrators.gaussian.layout import Layout, Stage, triangle
 from hiermodels.integrators.gaussian.stacks import (
@@ -24,6 +23,7 @@ from hiermodels.integrators.gaussian.stacks import (
     summary_precision,
     transposed,
 )
+from hiermodels.maths import arrays
 from hiermodels.maths.matrices import identity_like
 
 
@@ -56,10 +56,7 @@ class Solver:
         self.assembly = assembly.toarray() if 5 * assembly.nnz > np.prod(assembly.shape) else assembly
         self.unpacking = [_unpacking(stage.width, stage.pivots) for stage in layout.stages[:-1]]
         self.unpacking.append(_unpacking(len(layout.last), len(layout.last)))
-        self.collectors = [
-            sparse.csr_array((np.ones(len(stage.parents)), (stage.parents, np.arange(len(stage.parents)))))
-            for stage in layout.stages[:-1]
-        ]
+        self.collectors = [arrays.summer(stage.parents) for stage in layout.stages[:-1]]
         self.summaries = self.products.summaries[:, layout.integrated]
         # The size of the largest arrays for one point.
         self.cost = max(
