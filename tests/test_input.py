@@ -270,3 +270,11 @@ def test_rows_and_draws_past_their_limits_are_refused_before_any_work():
     draws = hm.gamma_poisson(events=np.ones(130_000), pooling="none").exact().sample(4000).posterior["theta"]
     with pytest.raises(ValueError, match="past the limit"):
         draws.to_numpy()
+
+
+@pytest.mark.parametrize("missing", [None, ""])
+def test_an_empty_choice_for_missing_values_is_refused(missing):
+    with pytest.raises(ValueError, match="missing"):
+        hm.beta_binomial(successes=[1, 2], trials=[5, 6], missing=missing)
+    with pytest.raises(ValueError, match="missing"):
+        hm.multilevel(hm.datasets.rat_growth(), "weight ~ day + (1 | rat)", missing=missing)

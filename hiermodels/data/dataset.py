@@ -60,6 +60,9 @@ NOT_NEGATIVE = Kind("a finite number, zero or more", _is_not_negative)
 COUNT = Kind("a whole number from 0 to 1e13", _is_count, count=True)
 BINARY = Kind("0 or 1 (for counts, name the trials column too)", _is_binary, count=True)
 
+# For missing=, in a call that gives the user no such option.
+NOT_OFFERED = "not offered"
+
 
 class Rule(NamedTuple):
     """A condition between the columns of a row: the role to blame, where it is broken, and what was expected."""
@@ -148,7 +151,7 @@ def collect(
     rules: Rules = lambda _: (),
     covariates: Sequence[Any] = (),
     categorical: Sequence[Any] = (),
-    missing: str | None = None,
+    missing: str = NOT_OFFERED,
     summary_rows: bool = True,
     totals: str | None = None,
     if_varying: str = "",
@@ -157,9 +160,9 @@ def collect(
 
     A covariate that is not in ``categorical`` is judged by its cells. With ``summary_rows``, totals are
     left out or refused, as ``totals`` says. ``if_varying`` is advice for a covariate that varies within a group.
-    ``missing`` is None where the user has no such option.
     """
-    check_choice("missing", missing or "raise", ("raise", "drop"))
+    if missing is not NOT_OFFERED:
+        check_choice("missing", missing, ("raise", "drop"))
     numeric = [name for name, kind in roles.values() if not kind.time]
     for name in (*group, *(name for name, _ in roles.values()), *covariates):
         table.column(name)
@@ -189,7 +192,7 @@ def collect(
         gaps[name][withheld[role].index.to_numpy(int)] = True
     keep = ~np.any([np.zeros(len(table), bool), *gaps.values()], axis=0)
     if missing != "drop":
-        how = " with missing='drop' (--missing drop)" * bool(missing)
+        how = " with missing='drop' (--missing drop)" * (missing is not NOT_OFFERED)
         expected = {name: kind.expected for role, (name, kind) in wanted.items() if len(withheld[role])}
         for name, gap in gaps.items():
             faults.add(

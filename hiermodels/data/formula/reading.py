@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates, labels
-from hiermodels.data.dataset import NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
+from hiermodels.data.dataset import NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
@@ -121,7 +121,7 @@ def holds_durations(table: Table, name: str) -> bool:
 
 
 def check_cells(
-    table: Table, kinds: Mapping[str, Kind], label_columns: Sequence[str], rules: Rules, missing: str | None = None
+    table: Table, kinds: Mapping[str, Kind], label_columns: Sequence[str], rules: Rules, missing: str = NOT_OFFERED
 ) -> Dataset:
     """The numeric columns. Their bad cells, and empty cells among the labels, are reported together."""
     roles = {name: (name, kind) for name, kind in kinds.items()}
