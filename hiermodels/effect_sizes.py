@@ -110,8 +110,9 @@ def _result(table: Table, estimate: np.ndarray, variance: np.ndarray) -> pd.Data
             "fewer than four subjects. Leave such studies out."
         )
     frame = table.frame.iloc[table.rows].copy()
-    for name in frame.columns[~frame.columns.duplicated(keep=False)] if table.from_file else ():
-        frame[name] = _typed(table, name, frame[name])
+    for name in frame.columns[~frame.columns.duplicated(keep=False)]:
+        cells = table.column(name).iloc[table.rows]
+        frame[name] = _typed(table, name, cells) if table.from_file else cells.array
     frame = frame.assign(estimate=estimate, se=np.sqrt(variance))
     return frame.reset_index(drop=True) if table.from_file else frame
 
@@ -434,7 +435,7 @@ def _from_limits(values: Mapping[str, np.ndarray], log: bool, level: float) -> t
 
 def _off_centre(lower: np.ndarray, upper: np.ndarray, estimate: np.ndarray, log: bool) -> np.ndarray:
     """How far each estimate is from its interval's middle, beyond what rounding explains, in half-widths."""
-    step = min(1, sums.grain(np.concatenate([lower, upper, estimate])))
+    step = min(1, sums.step_of(np.concatenate([lower, upper, estimate])))
     step = 10 ** np.floor(np.log10(step))
     rounding = step / 2 * (1 / estimate + 0.5 / lower + 0.5 / upper) if log else step
     if log:

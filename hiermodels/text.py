@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Iterable
 from typing import Any
 
 JOINER = " / "
@@ -26,6 +27,15 @@ def as_text(value: Any) -> str:
     if isinstance(value, datetime.datetime | np.datetime64):
         return str(pd.Timestamp(value)).removesuffix(" 00:00:00")
     return str(value)
+
+
+def sorted_labels(labels: Iterable[Any]) -> list[Any]:
+    """The distinct labels in order: as numbers if they all are, and otherwise as text."""
+    ordered = sorted(set(labels))
+    try:
+        return sorted(ordered, key=float)
+    except (TypeError, ValueError):
+        return ordered
 
 
 def printable(text: Any) -> str:

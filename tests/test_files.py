@@ -205,7 +205,7 @@ def test_one_column_settles_the_decimal_mark_for_another(write):
     ],
 )
 def test_labels_are_the_text_in_the_file_unless_all_are_integers(wards, cells, labels):
-    model = wards(lines([HEADER, *((cell, 1, 9) for cell in cells)]))
+    model = wards(lines([HEADER, *((cell, 1, 9) for cell in cells)]), na_values=[])
     assert model.data["hospital"].tolist() == (labels or cells)
 
 
@@ -270,7 +270,7 @@ def test_two_sheets_that_fit_need_a_choice(workbook):
 
 def test_a_workbook_s_labels_keep_their_look(workbook):
     cells = ["007", 7, "NA", datetime.date(2024, 3, 1), 1.5]
-    model = hm.beta_binomial(workbook(data=[HEADER, *((cell, "1", 9) for cell in cells)]), **COLUMNS)
+    model = hm.beta_binomial(workbook(data=[HEADER, *((cell, "1", 9) for cell in cells)]), **COLUMNS, na_values=[])
     assert model.data["hospital"].tolist() == ["007", "7", "NA", "2024-03-01", "1.5"]
 
 

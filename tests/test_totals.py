@@ -102,9 +102,8 @@ def test_a_category_that_is_called_total_is_kept():
 
 
 @pytest.mark.parametrize("first", [True, False])
-@pytest.mark.parametrize("off", [0, 2, -3])
-def test_a_row_that_only_its_sums_give_away_is_refused_until_settled(first, off):
-    frame = with_row(UNITS, "WESSEX", 350 + off, 5600, first=first)
+def test_a_row_that_only_its_sums_give_away_is_refused_until_settled(first):
+    frame = with_row(UNITS, "WESSEX", 350, 5600, first=first)
     with pytest.raises(hm.DataError, match=f"line {2 if first else 7} ..WESSEX.*totals='drop'"):
         rates(frame)
     assert rates(frame, totals="drop").data.to_numpy().tolist() == UNITS.to_numpy().tolist()
@@ -133,7 +132,7 @@ def by_sex(word):
 def test_totals_within_each_group_are_not_counted_twice(order, word):
     frame = by_sex(word).sort_values(order)
     if word == "T":
-        with pytest.raises(hm.DataError, match="beyond chance"):
+        with pytest.raises(hm.DataError, match="exactly the sum"):
             rates(frame)
     data = rates(frame, totals="drop" if word == "T" else None).data
     assert data.groupby("unit").sum().to_numpy().tolist() == UNITS[["y", "n"]].to_numpy().tolist()
@@ -189,8 +188,7 @@ def test_a_pooled_estimate_is_not_a_study(random):
         return hm.normal_normal(with_row(STUDIES, *row), estimate="y", se="se", group="study")
 
     assert len(build("RE Model", *pooled(random)).data) == 6
-    with pytest.raises(hm.DataError, match="'Mortality'.*pooled result"):
-        build("Mortality", *pooled(random))
+    assert len(build("Mortality", *pooled(random)).data) == 7
     with pytest.raises(hm.DataError, match="'Random effects model'.*looks like a summary"):
         build("Random effects model", -0.2, 0.3)
     assert len(build("A large trial", -0.25, 0.09).data) == 7
@@ -231,3 +229,21 @@ def test_the_command_line_names_the_option_and_takes_it(tmp_path, capfd):
     assert "--totals drop" in capfd.readouterr().err
     assert cli.main([*command, "--totals", "drop"]) == 0
     assert pd.read_csv(io.StringIO(capfd.readouterr().out))["unit"].tolist() == UNITS["unit"].tolist()
+
+
+def test_honest_estimates_are_never_refused():
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        se = rng.lognormal(-1.5, 0.8, rng.integers(3, 9)).round(2) + 0.01
+        columns = {"estimate": rng.normal(0.3, se).round(2), "se": se}
+        roles = {name: (name, dataset.NUMBER) for name in columns}
+        assert len(dataset.collect(open_table(columns, []), [], roles).codes) == len(se)
+
+
+def test_survey_weighted_counts_are_not_totals():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        groups = rng.integers(8, 60)
+        weights, sizes = rng.choice([1250, 1873, 2500], groups), rng.integers(1, 6, groups)
+        model = hm.beta_binomial(successes=weights * rng.binomial(sizes, 0.3), trials=weights * sizes)
+        assert len(model.data) == groups

@@ -37,6 +37,9 @@ class Options(TypedDict, total=False):
         "raise" (the default), or "drop" to leave out rows with missing values and say how many.
     totals : str
         "drop" to leave out rows that seem to be totals but are not proved so, or "keep" to fit every row.
+    na_values : list or mapping
+        The values that stand for a missing one, such as ``[999]``, or ``{"age": [999]}`` for one column. Texts take
+        the place of a file's usual ones, so ``[]`` makes ``NA`` a name.
     sep, sheet, encoding, decimal, date_order : str
         How to read a file, where that is not clear from the file itself.
     """
@@ -48,6 +51,7 @@ class Options(TypedDict, total=False):
     reference: Mapping[str, Any] | None
     missing: str
     totals: str | None
+    na_values: Any
     sep: str | None
     sheet: str | int | None
     encoding: str | None

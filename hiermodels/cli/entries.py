@@ -30,6 +30,16 @@ def mapping(option: str, given: list[str] | None, example: str) -> dict[str, str
     return found
 
 
+def missing_values(given: list[str] | None) -> Any:
+    """The entries of --na-values: values for every column, or else each with its column, as in age=999."""
+    named = [entry.partition("=") for entry in given or () if "=" in entry]
+    if not named:
+        return given
+    if len(named) < len(given or ()):
+        raise ValueError("Give every --na-values with its column, as in age=999, or none of them.")
+    return {name: [value for own, _, value in named if own == name] for name, _, _ in named}
+
+
 def wide_columns(entries: list[str]) -> dict[str, Any]:
     """Each column of --times, with its time if it is given as in baseline=0."""
     columns: dict[str, Any] = {}

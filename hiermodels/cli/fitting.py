@@ -90,7 +90,7 @@ def analyse(builder: str, file: Path, modelling: Modelling, common: Common, colu
     if (method.scheduler or method.workers) and not by:
         raise ValueError("--scheduler and --workers share out many fits, so they need --by.")
     _check_output(shown, [file])
-    options = {**columns, **_model_options(builder, modelling), **asdict(common.reading)}
+    options = {**columns, **_model_options(builder, modelling), **common.reading.given}
     options |= {"missing": common.missing, "totals": common.totals}
     if not by:
         return _run(getattr(hm, builder)(file, **options), method, shown)
@@ -122,7 +122,7 @@ def effect_sizes(
         raise ValueError(f"--{name} does not apply to {measure}.")
     named = {role: name for role, name in asdict(columns).items() if name is not None}
     try:
-        output.table(function(file, **given, **named, **asdict(reading), **rows), "csv")
+        output.table(function(file, **given, **named, **reading.given, **rows), "csv")
     except TypeError as error:
         raise ValueError(f"An option does not apply to {measure}. {error}") from None
     return 0

@@ -1,11 +1,13 @@
 """The options that commands share. Nothing heavy is imported, so that ``--help`` is instant."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, Token
+
+from hiermodels.cli import entries
 
 COLUMNS = Group.create_ordered("Columns, if they are not named like their options")
 AVERAGING = Group.create_ordered("Averaging")
@@ -142,6 +144,12 @@ class Reading:
     "The decimal mark, if the numbers leave it in doubt."
     date_order: Literal["day-first", "month-first", "year-month"] | None = None
     "How to read a date such as 01/02/2024 or 202401, if the others leave it in doubt."
+    na_values: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    "A value that stands for a missing one: 999, or age=999 for one column, or country= for none. May be repeated."
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return asdict(self) | {"na_values": entries.missing_values(self.na_values)}
 
 
 @Parameter(name="*", group=OUTPUT)

@@ -42,7 +42,7 @@ def predict(path: Path, file: Path, effect: bool, total: bool, reading: Reading,
     if total and printing.scale:
         raise ValueError("--total is in the data's own units, so it takes no --scale.")
     fit = _load(path)
-    rows = fit.solution.layout.open(file, **asdict(reading))
+    rows = fit.solution.layout.open(file, **reading.given)
     if total:
         table = pd.DataFrame([fit.predict_total(rows, printing.prob, effect=effect)])
     else:
@@ -106,7 +106,7 @@ def averaged(fit: Posterior, options: Cells | None) -> dict[str, Any]:
     if isinstance(options, Averaging):
         found |= {"over": options.over, "weights": options.weights, "groups": options.groups}
         if options.over is not None:
-            found["over"] = scope.open_over(layout, scope.Options(**found), **asdict(options.reading))
+            found["over"] = scope.open_over(layout, scope.Options(**found), **options.reading.given)
     return found
 
 

@@ -18,6 +18,7 @@ from hiermodels.data.layout import Layout
 from hiermodels.data.predictors import Predictors
 from hiermodels.data.table import Table
 from hiermodels.errors import DataError, did_you_mean, listing
+from hiermodels.io.reading import Cells as FileCells
 from hiermodels.maths.arrays import distinct_rows
 from hiermodels.text import as_text
 
@@ -88,7 +89,7 @@ def _read_predictor(layout: Layout, name: str, shown: pd.Index) -> Predictors:
     if layout.predictors[name] is None and name not in layout.dated and not dates.holds_durations(given):
         for value in shown[~np.isfinite(pd.to_numeric(given.astype(str), errors="coerce"))].tolist()[:1]:
             raise DataError(f"{name!r} is numeric: expected a finite number, found {value!r}.")
-    return new_rows.read(layout, _Given(given.to_frame(name), decimal="."), [name])
+    return new_rows.read(layout, _Given(FileCells(given.to_frame(name)), decimal="."), [name])
 
 
 def _axis(layout: Layout, name: str, given: Any, labelled: Collection[str]) -> Axis:

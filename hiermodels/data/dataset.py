@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import limits
-from hiermodels.data import dates
-from hiermodels.data.labels import factorize
+from hiermodels.data import categories, dates
+from hiermodels.data.labels import as_text, factorize
+from hiermodels.data.missing import likely_codes
 from hiermodels.data.table import Parsed, Table
 from hiermodels.data.totals import without_totals
-from hiermodels.errors import MOST_SHOWN, DataError, check_choice
+from hiermodels.errors import MOST_SHOWN, DataError, check_choice, listing
 from hiermodels.maths.arrays import first_positions
 
 
@@ -124,6 +125,7 @@ class _Faults:
         self.bad = np.zeros(len(table), bool)
         self.found: list[tuple[int, str]] = []
         self.advice: dict[str, None] = {}
+        self.is_code: dict[Any, np.ndarray] = {}
 
     def add(self, column: Any, bad: np.ndarray, expected: str, advice: str = "") -> None:
         if not bad.any():
@@ -168,7 +170,7 @@ def collect(
         table.column(name)
     given_rows = len(table)
     table, notes = without_totals(table, group, roles, totals) if summary_rows else (table, [])
-    coded = [name for name in covariates if name in categorical or not table.is_numeric(name)]
+    coded = [name for name in covariates if name in categorical or table.is_category(name)]
     levels = {name: table.labels([name]) for name in coded}
     # A covariate's key is a tuple, since it may be called like a role.
     wanted: dict[Any, tuple[Any, Kind]] = dict(roles)
@@ -191,19 +193,27 @@ def collect(
         gaps[name] = parsed[role].missing.copy()
         gaps[name][withheld[role].index.to_numpy(int)] = True
     keep = ~np.any([np.zeros(len(table), bool), *gaps.values()], axis=0)
+    if len(table) > 1 and (empty := [name for name, gap in gaps.items() if gap.all()]):
+        raise DataError(
+            f"Column {empty[0]!r} has no value in any row: {table.place(0)} has {table.cell(empty[0], 0)}. Fill it "
+            "in, or leave it out of the model."
+        )
+    names_or_gaps = " ".join(filter(None, (_labels_read_as_missing(table, name) for name in (*group, *levels))))
     if missing != "drop":
         how = " with missing='drop' (--missing drop)" * (missing is not NOT_OFFERED)
+        advice = f"Fill in the missing values, or drop their rows{how}. {names_or_gaps}".strip()
         expected = {name: kind.expected for role, (name, kind) in wanted.items() if len(withheld[role])}
         for name, gap in gaps.items():
-            faults.add(
-                name, gap, expected.get(name, "a value"), f"Fill in the missing values, or drop their rows{how}."
-            )
+            faults.add(name, gap, expected.get(name, "a value"), advice)
     elif not keep.all():
-        notes.append(f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.{_texts(withheld.values())}")
+        dropped = f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.{_texts(withheld.values())}"
+        notes.append(f"{dropped} {names_or_gaps}".strip())
+    for role, (name, kind) in wanted.items() if missing is not NOT_OFFERED else ():
+        _add_codes(faults, name, np.where(keep, parsed[role].values, np.nan), kind)
     with np.errstate(invalid="ignore"):
         for role, (name, kind) in wanted.items():
             x = parsed[role].values
-            bad = ~kind.valid(x) & ~gaps[name]
+            bad = ~kind.valid(x) & ~gaps[name] & ~faults.is_code.get(name, np.False_)
             faults.add(name, bad, kind.expected, _about_fractions(name, role, x) if kind.count and bad.any() else "")
     values = {
         role: np.round(parsed[role].values) if kind.count else parsed[role].values for role, (_, kind) in roles.items()
@@ -214,6 +224,8 @@ def collect(
     if not keep.any():
         raise DataError("The data have no rows to fit." + "".join(f" {note}" for note in notes))
 
+    for name in (name for name in levels if name not in categorical):
+        categories.refuse_stray_spellings(table.take(np.flatnonzero(keep)), name)
     kept_codes, used = pd.factorize(codes[keep])
     for names in filter(None, [group, *([name] for name in levels)] if summary_rows else []):
         notes += table.doubts(names)
@@ -234,6 +246,34 @@ def collect(
         dated=tuple(role for role, (name, kind) in roles.items() if kind.time and table.holds_dates(name)),
         notes=(*table.notes, *notes),
     )
+
+
+def _labels_read_as_missing(table: Table, name: Any) -> str:
+    """A sentence if texts such as NA were taken for missing labels, since they could be names."""
+    given = table.given_column(name)
+    if table.column(name) is given or table.missing_values.settles_codes(name):
+        return ""
+    texts = [text for text in given.iloc[table.rows[table.labels([name])[0] < 0]].dropna().unique() if text != ""]
+    if not any(isinstance(text, str) and not text[-1].isdigit() for text in texts):
+        return ""
+    return (
+        f"In {name!r}, {listing(texts)} was read as missing. If it is a name, give na_values={{{name!r}: []}} "
+        f"(--na-values {name}=)."
+    )
+
+
+def _add_codes(faults: _Faults, name: Any, values: np.ndarray, kind: Kind) -> None:
+    if faults.table.missing_values.settles_codes(name) or not (codes := likely_codes(values, kind.count)):
+        return
+    faults.is_code[name] = is_code = np.isin(values, codes)
+    expected = f"a value near the rest ({np.nanmin(values[~is_code]):g} to {np.nanmax(values[~is_code]):g})"
+    listed = ", ".join(map(as_text, codes))
+    advice = (
+        f"In {name!r}, {listed} looks like a code for a missing value. If so, give na_values={{{name!r}: [{listed}]}} "
+        f"and missing='drop' (--na-values {name}={as_text(codes[0])} --missing drop). If it is a real value, give "
+        f"na_values={{{name!r}: []}} (--na-values {name}=)."
+    )
+    faults.add(name, is_code, expected, advice)
 
 
 def _texts(withheld: Iterable[pd.Series]) -> str:

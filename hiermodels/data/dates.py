@@ -23,7 +23,9 @@ ORDERS = {"day-first": "%d/%m/", "month-first": "%m/%d/"}
 YEAR_MONTH = "year-month"
 # 202312 may be a month, a week or a number, and 2010-11 a month or a fiscal year.
 YEAR_AND_PART = r"((?:19|20)\d\d)(0[1-9]|[1-4]\d|5[0-3])(?:\.0)?"
-DURATION = r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)"
+CLOCK = r"(\d+ days?,? )?\d+:[0-5]\d:[0-5]\d(\.\d+)?"
+# Only units in full, since 5 m may be metres.
+IN_WORDS = r"(?i)-?(\d+(\.\d+)? ?(day|hour|minute|second)s?,? ?)+"
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -59,16 +61,25 @@ def holds_dates(column: pd.Series, order: str | None = None) -> bool:
 def holds_durations(column: pd.Series) -> bool:
     if column.dtype.kind != "O":
         return column.dtype.kind == "m"
-    return any(re.fullmatch(DURATION, str(cell).strip()) for cell in _first_cells(column))
+    first = _first_cells(column).astype(str).str.strip()
+    if first.str.fullmatch(CLOCK).any():
+        return True
+    # Beside a word such as "baseline", they name occasions.
+    is_worded = len(first) > 0 and first.str.fullmatch(IN_WORDS).all()
+    return bool(is_worded and column.dropna().astype(str).str.strip().str.fullmatch(f"{IN_WORDS}|").all())
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(CLOCK, value) or re.fullmatch(IN_WORDS, value))
 
 
 def elapsed_days(column: pd.Series) -> np.ndarray:
-    """Durations such as 25:15:00 in days, with NaN where a cell is not one."""
+    """Durations such as 25:15:00 or 5 days in days, with NaN where a cell is not one."""
     if column.dtype.kind == "m":
         return (column / DAY).to_numpy(float, na_value=np.nan)
     codes, text = pd.factorize(column.astype(str).fillna("").str.strip())
-    parts = text.str.extract(f"^{DURATION}$").astype(float).fillna({0: 0})
-    return (parts.to_numpy() @ [86400, 3600, 60, 1] / 86400)[codes]
+    text = text.where(text.str.fullmatch(CLOCK) | text.str.fullmatch(IN_WORDS)).str.lower()
+    return (pd.to_timedelta(text, errors="coerce") / DAY).to_numpy(float)[codes]
 
 
 def days(column: pd.Series, order: str | None = None) -> np.ndarray:
@@ -141,7 +152,7 @@ def as_time(value: Any, name: str, dated: bool) -> float:
     """One time, given the way that the data give theirs."""
     if isinstance(value, datetime.timedelta | np.timedelta64):
         value = value / DAY
-    elif isinstance(value, str) and re.fullmatch(DURATION, value):
+    elif is_duration(value):
         value = elapsed_days(pd.Series([value]))[0]
     if is_date(value) != dated:
         raise DataError(f"{name} must be {'a date' if dated else 'a number'}, like the data's times, not {value!r}.")

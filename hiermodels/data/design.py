@@ -9,6 +9,7 @@ import pandas as pd
 from hiermodels import limits
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.priors import Prior, coefficient_default
+from hiermodels.text import sorted_labels
 
 RESERVED = ("mu", "tau", "alpha", "beta", "sigma", "concentration", "rho", "centre", "coefficients", "share")
 
@@ -71,13 +72,8 @@ def _encode(name: str, values: np.ndarray, levels: Sequence[str] | None) -> np.n
     return np.eye(len(levels))[codes, 1:]
 
 
-def sorted_levels(values: np.ndarray) -> list[str]:
-    levels = sorted(set(values))
-    return sorted(levels, key=float) if pd.to_numeric(pd.Series(levels), errors="coerce").notna().all() else levels
-
-
 def build(covariates: Mapping[str, np.ndarray], reference: Mapping[str, str] | None = None) -> Design:
-    levels = {name: sorted_levels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
+    levels = {name: sorted_labels(x) if x.dtype.kind != "f" else None for name, x in covariates.items()}
     for name, level in (reference or {}).items():
         if not (found := levels.get(name)):
             categories = [name for name in levels if levels[name]]

@@ -24,7 +24,7 @@ def factorize(column: pd.Series, from_file: bool) -> tuple[np.ndarray, pd.Index]
         raise DataError(f"Column {column.name!r} holds lists or the like. Expected one label in each cell.") from None
     if isinstance(distinct, pd.CategoricalIndex):
         distinct = distinct.astype(distinct.categories.dtype)
-    if distinct.dtype.kind in "iu" and np.all(distinct < 2**63):
+    if distinct.dtype.kind in "iu" and int(distinct.to_numpy().max(initial=0)) < 2**63:
         return codes, pd.Index(distinct.to_numpy("int64"))
     was_text = isinstance(distinct.dtype, pd.StringDtype)
     text = pd.Index(distinct if was_text else [as_text(value) for value in distinct], dtype=str)
@@ -75,21 +75,23 @@ def _as_seen(text: pd.Index) -> pd.Index:
     return text.str.normalize("NFC").str.replace("[\u00a0\u202f]", " ", regex=True)
 
 
-def doubts(labels: pd.Index, from_file: bool) -> list[str]:
-    """Notes on labels that may not be the groups that the user meant."""
+def alike(labels: pd.Index) -> np.ndarray:
+    """The positions of the largest set of labels that differ only in case, spaces or punctuation, if there is one."""
     if labels.dtype.kind == "i":
-        return []
-    notes = []
+        return np.zeros(0, int)
     # The exact comparison is slow, so it is kept for the few labels that a rough one cannot tell apart.
     rough = _folded(labels).str.replace(f"[{IGNORED}-]", "", regex=True)
-    suspects = labels[rough.duplicated(keep=False)]
-    codes, distinct = pd.factorize(loose(suspects))
-    if len(distinct) < len(suspects):
-        alike = suspects[codes == np.bincount(codes).argmax()].tolist()
-        notes.append(f"The labels {listing(alike)} differ only in case, spaces or punctuation, and are kept apart.")
-    if from_file and (gaps := labels[labels.isin(["NA", "N/A", "#N/A", "NaN", "nan", "NULL"])].tolist()):
-        notes.append(f"The label {listing(gaps)} is read as a name. Leave a cell empty to mark it as missing.")
-    return notes
+    suspects = np.flatnonzero(rough.duplicated(keep=False))
+    codes, distinct = pd.factorize(loose(labels[suspects]))
+    return suspects[codes == np.bincount(codes).argmax()] if len(distinct) < len(suspects) else suspects[:0]
+
+
+def doubts(labels: pd.Index) -> list[str]:
+    """A note on labels that may not be the groups that the user meant."""
+    found = labels[alike(labels)].tolist()
+    return [f"The labels {listing(found)} differ only in case, spaces or punctuation, and are kept apart."] * bool(
+        found
+    )
 
 
 def combine(parts: Sequence[tuple[np.ndarray, pd.Index]]) -> tuple[np.ndarray, pd.Index]:

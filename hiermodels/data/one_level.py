@@ -10,14 +10,14 @@ import pandas as pd
 
 from hiermodels.data import dates, labels, new_rows, novelty
 from hiermodels.data.dataset import Dataset, Kind, collect
-from hiermodels.data.design import Design, sorted_levels
+from hiermodels.data.design import Design
 from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
 from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import GROUP, Pick, Query
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, listing, warn
 from hiermodels.maths.arrays import first_positions
-from hiermodels.text import JOINER
+from hiermodels.text import JOINER, sorted_labels
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class OneLevel(Layout):
             return {name: Labelled(np.arange(len(data.labels)), data.labels)}
         found = {}
         for name, cells in zip(data.group, map(np.array, zip(*parts, strict=True)), strict=True):
-            distinct = pd.Index(sorted_levels(cells), dtype=str)
+            distinct = pd.Index(sorted_labels(cells), dtype=str)
             found[name] = Labelled(distinct.get_indexer(cells), labels.factorize(distinct.to_series(), True)[1])
         return found
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from hiermodels.data import cells, new_rows
 from hiermodels.data.dataset import NOT_NEGATIVE, collect
-from hiermodels.data.design import sorted_levels
 from hiermodels.data.formula.reading import check_cells, spelled
 from hiermodels.data.layout import Effect, Layout
 from hiermodels.data.predictors import Predictors
@@ -17,7 +16,7 @@ from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, check_choice, listing
 from hiermodels.limits import ANSWER_CELLS
 from hiermodels.maths.arrays import distinct_rows
-from hiermodels.text import JOINER
+from hiermodels.text import JOINER, sorted_labels
 
 POPULATION, TYPICAL, NEW = "population", "typical", "new"
 
@@ -168,7 +167,7 @@ def _split(layout: Layout, table: Table, name: Any) -> tuple[np.ndarray, pd.Inde
         return codes, pd.Index(
             layout.column_labels(name)[distinct] if layout.predictors[name] else layout.shown(name, distinct)
         )
-    order = labels.astype(str).get_indexer(sorted_levels(labels.astype(str).to_numpy(object)))
+    order = labels.astype(str).get_indexer(sorted_labels(labels.astype(str).to_numpy(object)))
     return np.argsort(order)[codes], labels[order]
 
 

@@ -12,10 +12,14 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.data import dates, labels, numbers
+from hiermodels.data.missing import MissingValues
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 from hiermodels.io import header, reading
 
-READING = ("sheet", "encoding", "decimal", "date_order", "sep")
+READING = ("sheet", "encoding", "decimal", "date_order", "sep", "na_values")
+# A few levels such as 0, 1, 2 and "3+" are a category.
+BAND = r"(?i)\s*([0-9]+\s*(\+|or more|plus|(-|–|to)\s*[0-9]+)|([<>]=?|[≤≥])\s*[0-9]+)\s*"
+FEW_LEVELS = 12
 
 
 class Parsed(NamedTuple):
@@ -26,22 +30,31 @@ class Parsed(NamedTuple):
 
 
 class Table:
-    """Rows from a file, a frame or arrays. ``take`` selects rows and shares the work of reading columns."""
+    """Rows from a file, a frame or arrays. ``take`` selects rows and shares the work of reading columns.
+
+    A frame, or a file such as Parquet, ``is_typed``: its text was meant as text.
+    """
 
     def __init__(
         self,
-        frame: pd.DataFrame,
+        cells: reading.Cells,
         from_file: bool = False,
-        separator: str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
-        notes: Sequence[str] = (),
+        na_values: Any = None,
     ) -> None:
         check_choice("decimal", decimal, (None, ".", ","))
         check_choice("date_order", date_order, (None, *dates.ORDERS, dates.YEAR_MONTH))
+        self.notes, self.separator, self.is_typed = cells.notes, cells.separator, cells.is_typed
+        self.from_file, self.decimal, self.date_order = from_file, decimal, date_order
+        self.missing_values = MissingValues(na_values, has_usual_texts=not self.is_typed)
+        self._hold(cells.frame)
+        for name in self.missing_values.by_column:
+            self.given_column(name)
+
+    def _hold(self, frame: pd.DataFrame) -> None:
         limits.check_rows(len(frame))
-        self.frame, self.from_file, self.separator = frame, from_file, separator
-        self.decimal, self.date_order, self.notes = decimal, date_order, notes
+        self.frame = frame
         self.rows, self._whole = np.arange(len(frame)), True
         # The columns that fit_many has cut the table by, which are no part of any slice's data.
         self.sliced_by: Sequence[Any] = ()
@@ -55,12 +68,22 @@ class Table:
         part.rows, part._whole = self.rows[rows], False
         return part
 
+    def whole(self) -> "Table":
+        return self if self._whole else self.once(("whole",), self._all_rows)
+
+    def _all_rows(self) -> "Table":
+        whole = copy.copy(self)
+        whole.rows, whole._whole = np.arange(len(self.frame)), True
+        return whole
+
     def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
-        """The whole table, with these columns added or replaced."""
+        """With these whole columns added or replaced."""
         frame = self.frame.copy(deep=False)
         for name, values in columns.items():
             frame[name] = values
-        return Table(frame, self.from_file, self.separator, self.decimal, self.date_order, self.notes)
+        changed = copy.copy(self)
+        changed.frame, changed._read = frame, {}
+        return changed
 
     def once[Value](self, key: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
         """Something about the whole table, worked out once for all of its parts."""
@@ -77,7 +100,10 @@ class Table:
         return bool(self._matches(name))
 
     def column(self, name: Any) -> pd.Series:
-        """The whole column of that name, whatever its case or spacing."""
+        """The whole column of that name, whatever its case or spacing, with its missing cells empty."""
+        return self.once(("column", name), lambda: self.missing_values.blanked(self.given_column(name), self.from_file))
+
+    def given_column(self, name: Any) -> pd.Series:
 
         def find() -> pd.Series:
             matches, columns = self._matches(name), list(self.frame.columns)
@@ -90,9 +116,9 @@ class Table:
                     f"There is no column {name!r}.{did_you_mean(name, columns)} "
                     f"The columns are {listing(columns)}.{advice}"
                 )
-            return self.frame[matches[0]]
+            return _with_pandas_categories(self.frame[matches[0]])
 
-        return self.once(("column", name), find)
+        return self.once(("given", name), find)
 
     def place(self, row: int) -> str:
         """Where the user will find this row: a line of a file or an index label of a frame."""
@@ -102,7 +128,7 @@ class Table:
         return f"{'line' if self.separator else 'row'} {labels.as_text(self.frame.index[position])}"
 
     def cell(self, name: Any, row: int) -> str:
-        value = self.column(name).iloc[self.rows[row]]
+        value = self.given_column(name).iloc[self.rows[row]]
         return (repr(value[:80]) if value else "an empty cell") if isinstance(value, str) else str(value)
 
     def labels(self, names: Sequence[Any]) -> tuple[np.ndarray, pd.Index]:
@@ -117,7 +143,7 @@ class Table:
 
     def doubts(self, names: Sequence[Any]) -> list[str]:
         def find() -> list[str]:
-            notes = labels.doubts(self._labels(*names)[1], self.from_file)
+            notes = labels.doubts(self._labels(*names)[1])
             for column in (self.column(name) for name in names if self.column(name).dtype == object):
                 cells = pd.Index([labels.as_text(cell) for cell in column.dropna().unique()])
                 if twice := cells[cells.duplicated()].tolist():
@@ -150,6 +176,27 @@ class Table:
         return not truth and self.once(
             ("numeric", name), lambda: bool(2 * (~np.isnan(np.fmax(point, comma))).sum() > (~missing).sum())
         )
+
+    def is_category(self, name: Any) -> bool:
+        """Whether a covariate holds categories: words, digits that were meant as text, codes such as 007, or bands."""
+
+        def judge() -> bool:
+            column = self.column(name)
+            if not self.is_numeric(name) or column.dtype.kind in "iuf":
+                return column.dtype.kind not in "iuf"
+            has_few = column.head(1000).nunique() <= FEW_LEVELS and column.nunique() <= FEW_LEVELS
+            if has_few and column.astype(str).drop_duplicates().str.fullmatch(BAND).any():
+                return True
+            first = column.head(1000).dropna().astype(str)
+            digits = numbers.PLAIN if has_few and self.is_typed else r"[0-9]+(\.0)?"
+            if not first.str.fullmatch(f"{digits}|").all():
+                return False
+            text = column.dropna().drop_duplicates()
+            is_text = self.is_typed and pd.api.types.infer_dtype(text) == "string"
+            text = text.astype(str)
+            return bool(text.str.fullmatch(f"{digits}|").all() and (is_text or text.str.match("0[0-9]").any()))
+
+        return self.once(("category", name), judge)
 
     def numbers(self, name: Any, others: Sequence[Any] = (), count: bool = False) -> Parsed:
         """The column as numbers. ``others`` are numeric columns that may show which decimal mark is in use."""
@@ -215,16 +262,23 @@ def open_table(
     decimal: str | None = None,
     date_order: str | None = None,
     sep: str | None = None,
+    na_values: Any = None,
 ) -> Table:
     """Open any supported input. In a file, the header is the row that holds the ``wanted`` names."""
     if isinstance(data, Table):
         return data
     if isinstance(data, str | os.PathLike | io.IOBase):
         cells = reading.read(data if isinstance(data, io.IOBase) else Path(data), wanted, sheet, encoding, sep)
-        return Table(cells.frame, True, cells.separator, decimal, date_order, cells.notes)
+        return Table(cells, True, decimal, date_order, na_values)
     frame = _as_frame(data)
     levels = [name for name in frame.index.names if name is not None and name in wanted and name not in frame.columns]
-    return Table(frame.reset_index(levels) if levels else frame, decimal=decimal, date_order=date_order)
+    return Table(reading.Cells(frame.reset_index(levels) if levels else frame), False, decimal, date_order, na_values)
+
+
+def _with_pandas_categories(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.ArrowDtype) and str(column.dtype).startswith("dictionary"):
+        return pd.Series(_as_column(column.array.__arrow_array__()), column.index, name=column.name)
+    return column
 
 
 def _as_frame(data: Any) -> pd.DataFrame:

@@ -16,12 +16,9 @@ from hiermodels.data.total_words import HINT, PLAIN, USUAL
 from hiermodels.errors import MOST_SHOWN, DataError, check_choice
 
 CHOICES = (None, "drop", "keep")
-# How unlikely an agreement must be to prove a word such as "Total", to count with no word, and to prove a mere hint.
-ENOUGH = {PLAIN: 0.2, USUAL: 0.01}
-BEYOND_CHANCE, BEYOND_DOUBT = 1e-3, 1e-6
-HINT_IS_WORTH = 10
-# For each row: two directions, and a margin for multiplying the chances of several columns.
-RUNS_TRIED = 30
+# The digits in which an exact sum must agree: to prove each strength of word, and to count with no word at all.
+PROVES = {PLAIN: 0.5, USUAL: 2, HINT: 4}
+NO_ACCIDENT = 3
 MOST_LAYOUTS, MOST_POOLED_ROWS = 16, 200
 
 
@@ -140,57 +137,60 @@ class Search:
             if (strength >= USUAL).any():
                 self._judge_words(verdict, strength)
             rest = np.flatnonzero(self.filled & ~verdict.proved & ~verdict.by_label)
-            if len(rest) > 2:
+            if len(rest) > 2 and self.estimates is None and any(self.counts) and not self.is_binary:
                 self._judge_numbers(verdict, rest, strength > 0)
+        verdict.by_label[self._is_near_the_rest(strength == HINT, ~verdict.proved & ~verdict.by_label)] = True
         verdict.by_label[verdict.proved] = False
         last = np.flatnonzero(self.filled)[-1]
         verdict.possible[last] |= strength[last] == HINT and (strength == HINT).sum() == 1
         verdict.possible[verdict.proved | verdict.by_label | verdict.by_numbers] = False
         return verdict
 
+    def _is_near_the_rest(self, hinted: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """A label such as "Total cases" may stand over a sum that was rounded, or that counts withheld cells too."""
+        near = hinted & members & (any(self.counts) and (members & self.filled).sum() > 3)
+        for x in self.values if near.any() else ():
+            near &= (np.abs(np.nansum(x[members]) - 2 * x) <= 0.05 * x) & (x >= 20)
+        return near
+
     def _judge_words(self, verdict: Verdict, strength: np.ndarray) -> None:
-        """A column's words stand or fall together, so that chance agreements among many rows prove nothing."""
-        exact, near, chance = self._match_words(strength)
+        """A column's words stand or fall together, so that a few accidents among many rows prove nothing."""
+        exact, digits = self._match_words(strength)
         ends = np.flatnonzero(self.filled)[[0, -1]]
         for column in self.columns:
             marked = column.strength >= USUAL
             if not marked.any():
                 continue
-            # Among several rows, each may agree with any of several sets.
-            together = np.minimum(1, chance[marked] * min(4, marked.sum())).prod()
-            if exact[marked].all() and together <= ENOUGH[column.strength[marked].min()]:
+            if exact[marked].all() and digits[marked].sum() >= PROVES[column.strength[marked].min()]:
                 verdict.proved[marked] = True
                 continue
             alone = np.bincount(column.codes)[column.codes] == 1
             at_an_end = np.isin(column.codes, column.codes[ends]) & (alone | (column.is_label and bool(self.times)))
-            unlikely = np.log(chance[marked]).sum() + marked.sum() * np.log(10) < np.log(ENOUGH[PLAIN])
-            mostly_sums = near[marked].mean() >= 0.5 and unlikely
             plain = (column.strength == PLAIN) & column.is_label
-            stands_out = chance * marked.sum() < BEYOND_CHANCE
-            all_sums = exact[marked].all() and not self.is_binary
-            verdict.by_label[marked & (all_sums | mostly_sums | at_an_end | plain | stands_out)] = True
+            mostly_sums = exact[marked].all() or (exact[marked].mean() >= 0.5 and digits[marked].sum() >= NO_ACCIDENT)
+            verdict.by_label[marked & (mostly_sums | at_an_end | plain | (digits >= NO_ACCIDENT))] = True
             verdict.possible[marked] = True
 
     def _match_words(self, strength: np.ndarray) -> sums.Match:
         """Each row's best agreement with any set of rows that its word could stand for."""
         size, marked = len(self.table), strength >= USUAL
-        best = sums.Match(np.zeros(size, bool), np.zeros(size, bool), np.ones(size))
+        best = sums.Match(np.zeros(size, bool), np.zeros(size))
         if self.estimates is not None:
             studies, before = ~marked & np.isfinite(sum(self.estimates)), np.cumsum(marked) - marked
             for row in np.flatnonzero(marked)[:MOST_POOLED_ROWS]:
                 sets = (studies, studies & (before == before[row]), studies & (before == before[row] + 1))
-                best.chance[row] = min(sums.pooled_chance(*self.estimates, row, members) for members in sets)
-            return sums.Match(best.chance < 1, best.chance < 1, best.chance)
+                best.exact[row] = any(sums.is_pooled(*self.estimates, row, members) for members in sets)
+            return best._replace(digits=best.exact * PROVES[USUAL])
+        if self.is_binary:
+            return best
         adder = sums.Sums(self.values, self.counts)
         # "All Saints" is among the rows that a total adds up, and "All Wales" is not.
         for members in (~marked, strength == 0) if (strength == HINT).any() else (~marked,):
             for rows, blocks in self._layouts(marked, members):
                 match = adder.in_blocks(rows, blocks, members)
-                has_members = np.bincount(blocks, members)[blocks[rows]] > 0
-                best.exact[rows] |= match.exact & has_members
-                best.near[rows] |= match.near & has_members
-                best.chance[rows] = np.minimum(best.chance[rows], match.chance)
-                if best.exact[marked].all() and best.chance.prod() < BEYOND_DOUBT:
+                best.exact[rows] |= match.exact
+                best.digits[rows] = np.maximum(best.digits[rows], match.digits)
+                if best.exact[marked].all():
                     return best
         return best
 
@@ -209,47 +209,20 @@ class Search:
                 yield rows[which == number], _blocks(codes, len(marked))
 
     def _judge_numbers(self, verdict: Verdict, rest: np.ndarray, hinted: np.ndarray) -> None:
-        for found, exact, chance in self._agreements(rest):
-            rows = rest[found]
-            hint = hinted[rows].all()
-            if exact and chance < (BEYOND_DOUBT if hint else BEYOND_CHANCE) and (hint or self._is_unlabelled(rows)):
-                verdict.proved[rows] = True
-            elif chance < BEYOND_CHANCE * (HINT_IS_WORTH if hint else 1):
-                verdict.by_numbers[rows] = True
-        verdict.by_numbers[verdict.proved] = False
-        left = np.flatnonzero(self.filled & ~verdict.proved & ~verdict.by_label & ~verdict.by_numbers)
-        # A nation's regions show up as totals once the nation is gone.
-        if 2 < len(left) < len(rest):
-            self._judge_numbers(verdict, left, hinted)
-
-    def _agreements(self, rest: np.ndarray) -> Iterator[tuple[np.ndarray, bool, float]]:
-        """Sets of positions in ``rest``, whether they agree exactly, and the chance, allowing for the search."""
-        size = len(rest)
-        if self.estimates is not None:
-            estimate, se = (x[rest] for x in self.estimates)
-            for row in (0, size - 1):
-                others = (np.arange(size) != row) & np.isfinite(estimate + se)
-                yield np.array([row]), False, sums.pooled_chance(estimate, se, row, others)
-            return
-        if not any(self.counts) or self.is_binary:
-            return
+        """Exact sums with no summary word: of the whole table, of each run of rows, or for each value of a column."""
         adder = sums.Sums([x[rest] for x in self.values], self.counts)
-        rows, match = adder.against_the_rest(np.zeros(size, int))
-        for row, exact, chance in zip(rows, match.exact, match.chance, strict=True):
-            yield np.array([row]), exact, chance * (1 if row in (0, size - 1) else size)
-        for step in (1, -1):
-            for rows, match in adder.runs(step):
-                yield rows, bool(match.exact.all()), np.minimum(1, 3 * match.chance).prod() * RUNS_TRIED * size
-        for column in self.columns:
-            blocks = pd.factorize(column.codes[rest])[0]
-            sizes = np.bincount(blocks)
-            tried = int((sizes > 2).sum())
-            if tried > 1:
-                rows, match = adder.against_the_rest(blocks)
-                if 2 * match.near.sum() > tried:
-                    chances = np.minimum(1, match.chance * sizes[blocks[rows]])
-                    chance = np.exp(np.log(chances).sum() + tried * np.log(2)) * len(self.columns)
-                    yield rows[match.near], bool(match.exact[match.near].all()), chance
+        by_column = (pd.factorize(column.codes[rest])[0] for column in self.columns)
+        for blocks in (np.zeros(len(rest), int), adder.runs(1), adder.runs(-1), *by_column):
+            found, digits = ((), 0) if blocks is None else adder.one_in_each_block(blocks)
+            if digits < NO_ACCIDENT:
+                continue
+            rows = rest[found]
+            is_proved = self._is_unlabelled(rows) or (hinted[rows].all() and digits >= PROVES[HINT])
+            (verdict.proved if is_proved else verdict.by_numbers)[rows] = True
+            # A nation's regions show up as totals once the nation is gone.
+            if len(left := np.delete(rest, found)) > 2:
+                self._judge_numbers(verdict, left, hinted)
+            return
 
     def _is_unlabelled(self, rows: np.ndarray) -> bool:
         """Whether these rows, and no others, have an empty label."""
@@ -270,7 +243,7 @@ class Search:
         if by_label.any():
             reasons.append(f"The label in {self.name(by_label)} looks like a summary, but the numbers do not prove it.")
         if by_numbers.any():
-            reasons.append(f"The numbers in {self.name(by_numbers)} are {self.what} of other rows, beyond chance.")
+            reasons.append(f"The numbers in {self.name(by_numbers)} are exactly the sum of other rows.")
         advice = "Leave such rows out with totals='drop' (--totals drop), or fit every row with totals='keep'."
         return DataError(" ".join([*reasons, advice]))
 

@@ -72,7 +72,7 @@ def _others(table: Table, names: Sequence[Any]) -> list[Any]:
 
 
 def _is_clock(header: Any) -> bool:
-    return dates.is_date(header) or bool(re.fullmatch(dates.DURATION, as_text(header)))
+    return dates.is_date(header) or bool(re.fullmatch(dates.CLOCK, as_text(header)))
 
 
 def _times(headers: list[str]) -> list[Any]:
@@ -145,7 +145,8 @@ class _Long(Table):
     """Stacked rows, which an error traces back to the user's own row and column."""
 
     def __init__(self, frame: pd.DataFrame, wide: Table, headers: Sequence[str], notes: Sequence[str]) -> None:
-        super().__init__(frame, wide.from_file, wide.separator, wide.decimal, wide.date_order, notes)
+        vars(self).update(vars(wide), notes=notes)
+        self._hold(frame)
         self.headers = headers
 
     def _place(self, position: int) -> str:

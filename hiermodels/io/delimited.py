@@ -17,7 +17,7 @@ from hiermodels import limits
 from hiermodels.errors import DataError
 from hiermodels.io import header
 
-SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t| "
 OPEN_QUOTE = "has a quotation mark that is never closed. Close or remove it."
 
 
@@ -31,7 +31,8 @@ def read(
     limits.check_rows(lines, slack=header.WITHIN)
     head = [line.decode() for line in itertools.islice(io.BytesIO(content), header.WITHIN)]
     found = {mark: header.find((_split(head[i:], mark) for i in range(len(head))), wanted) for mark in marks}
-    separator = max(found, key=lambda candidate: found[candidate].score)
+    # Spaces cut any line into many cells, so they must show more of the wanted columns than another separator does.
+    separator = max(found, key=lambda mark: (found[mark].score[0], mark != " ", found[mark].score[1]))
     start = found[separator].position
     width, offset = len(_split(head[start:], separator)), len("".join(head[:start]).encode())
     if not width:
@@ -45,10 +46,16 @@ def read(
     elif b' "' in content:
         # Arrow takes a quotation mark after a space for text.
         content = re.sub(rb'(?<![^%b\n]) *("(?:[^"]++|"")*+")' % re.escape(separator).encode(), rb"\1", content)
+    # R's write.table puts a name before each row, and nothing above those in the header.
+    below = [_split([line.strip(" \n")], separator) for line in head[start + 1 :] if line.strip()]
+    # Among commas the extra cell may be half of a number, such as 1,234, so there the names must be R's own.
+    is_one_short = below and all(len(row) == width + 1 and row[-1] for row in below)
+    if is_one_short and (separator != "," or re.match(r'"\d+",', head[start + 1])):
+        content, width = separator.encode() + content, width + 1
     cells = _parse(pa.py_buffer(content), separator, width, name, start)
     frame = pa.table([pc.utf8_trim_whitespace(column) for column in cells.columns], cells.column_names).to_pandas()
     one_line_each = len(frame) == lines - start and not any("\n" in column[-1].as_py() for column in cells.columns)
-    places = np.arange(len(frame)) if one_line_each else _first_lines(content, separator, width, name, start)
+    places = np.arange(len(frame)) if one_line_each else _first_lines(content, separator, name, start)
     return frame.set_axis(pd.Index(places) + start + 1), separator
 
 
@@ -108,7 +115,7 @@ def _parse(content: pa.Buffer, separator: str, width: int, name: str, start: int
     rows = [[text] if header.NOTE.match(text) else _split([text], separator) for text in ragged.values()]
     for position, row in zip(ragged, rows, strict=True):
         if "".join(row[width:]).strip():
-            line = start + 1 + _first_lines(content.to_pybytes(), separator, width, name, start)[position]
+            line = start + 1 + _first_lines(content.to_pybytes(), separator, name, start)[position]
             raise DataError(
                 f"{name}: line {line} has more cells than the header. "
                 "Quote any cell that holds the separator, such as a number written 1,234."
@@ -120,26 +127,16 @@ def _parse(content: pa.Buffer, separator: str, width: int, name: str, start: int
     return pa.concat_tables([cells, mended]).take(places)
 
 
-def _first_lines(content: bytes, separator: str, width: int, name: str, start: int) -> np.ndarray:
+def _first_lines(content: bytes, separator: str, name: str, start: int) -> np.ndarray:
     """The line that each row starts on, from 0. A stray quotation mark, which swallows rows, is refused."""
     lines = content.decode().split("\n")[:-1]
     rows, firsts = csv.reader((line + "\n" for line in [*lines, ""]), delimiter=separator), [0]
     try:
         while firsts[-1] < len(lines):
-            cells = next(rows)
+            next(rows)
             if rows.line_num > firsts[-1] + 1:
-                own = lines[firsts[-1] : rows.line_num]
-                next(csv.reader(own, delimiter=separator, strict=True))
-                if any(_holds_a_row(cell, separator, width) for cell in cells if "\n" in cell):
-                    raise csv.Error
+                next(csv.reader(lines[firsts[-1] : rows.line_num], delimiter=separator, strict=True))
             firsts.append(rows.line_num)
     except csv.Error:
         raise DataError(f"{name}: line {start + firsts[-1] + 1} {OPEN_QUOTE}") from None
     return np.array(firsts[:-1])
-
-
-def _holds_a_row(cell: str, separator: str, width: int) -> bool:
-    """Two stray marks make valid CSV, but then a line of the cell has the table's width, and numbers in it."""
-    lines = [line.split(separator) for line in cell.split("\n")]
-    numbers = [sum(bool(re.fullmatch(r"-?[\d.,]+", part)) for part in line) for line in lines if len(line) == width]
-    return max(numbers, default=0) >= min(2, max(1, width - 1))

@@ -1,4 +1,4 @@
-"""CSV, TSV, Excel and Parquet files into frames whose cells are not yet interpreted."""
+"""Text files, workbooks, Parquet and statistical packages' files into frames whose cells are not yet interpreted."""
 
 import io
 import lzma
@@ -15,7 +15,8 @@ from pandas.io.common import get_handle
 
 from hiermodels import limits
 from hiermodels.errors import DataError
-from hiermodels.io import header
+from hiermodels.io import header, packages
+from hiermodels.text import sorted_labels
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -23,11 +24,15 @@ UNREADABLE = (OSError, EOFError, ImportError, ValueError, zlib.error, lzma.LZMAE
 
 
 class Cells(NamedTuple):
-    """A file's data rows, indexed by line number; what was left out; and the separator if it was text."""
+    """A file's data rows, indexed by line number; what was left out; and the separator if it was text.
+
+    Only text files and workbooks leave the type of a column to the reader.
+    """
 
     frame: pd.DataFrame
     notes: Sequence[str] = ()
     separator: str | None = None
+    is_typed: bool = True
 
 
 def read(
@@ -47,19 +52,31 @@ def read(
     if suffix in WORKBOOKS:
         from hiermodels.io import workbook
 
-        return Cells(*header.below(workbook.read(content, name, wanted, sheet), wanted))
+        return Cells(*header.below(workbook.read(content, name, wanted, sheet), wanted), is_typed=False)
+    if suffix in packages.READERS:
+        return _numbered(packages.read(content, name, suffix, wanted))
     if suffix in PARQUET or content.getbuffer()[:5] == b"PAR1\x15":
         return _parquet(content, name)
     from hiermodels.io import delimited
 
     encoding = None if isinstance(source, io.TextIOBase) else encoding
     frame, separator = delimited.read(content, name, wanted, encoding, sep)
-    return Cells(*header.below(frame, wanted), separator)
+    return Cells(*header.below(frame, wanted), separator, is_typed=False)
 
 
 def from_arrow(table: Any) -> Any:
     """A table or a column in pandas. Integers with gaps must not become floats, which merge long identifiers."""
-    return table.to_pandas(integer_object_nulls=True, date_as_object=False)
+    found = table.to_pandas(integer_object_nulls=True, date_as_object=False)
+    if isinstance(found, pd.Series):
+        return _in_order(found)
+    return found if table.schema.pandas_metadata else found.apply(_in_order)
+
+
+def _in_order(column: pd.Series) -> pd.Series:
+    """Outside pandas, an unordered dictionary lists its values as the rows happen to meet them, so they are sorted."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:
+        return column
+    return column.cat.reorder_categories(sorted_labels(column.cat.categories))
 
 
 def _content(source: Path | io.IOBase, name: str) -> io.BytesIO:
@@ -96,5 +113,8 @@ def _parquet(source: Path | io.BytesIO, name: str) -> Cells:
     except (pyarrow.ArrowException, OSError) as error:
         raise DataError(f"{name} is not a readable Parquet file, or a folder of them: {error}") from None
     unique = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(unique) if unique else frame
+    return _numbered(frame.reset_index(unique) if unique else frame)
+
+
+def _numbered(frame: pd.DataFrame) -> Cells:
     return Cells(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates, labels
+from hiermodels.data.categories import level_order, refuse_stray_spellings
 from hiermodels.data.dataset import NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
@@ -19,10 +20,7 @@ from hiermodels.data.totals import without_totals
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 from hiermodels.io import header
 
-# A band that counts as a level of its own, such as "3+", "<5", "2-4" or "5 or more".
 _AMOUNT = r"\s*[-+]?(?:[$€£¥]\s*[\d.,]+|[\d.,]+\s*[%$€£¥])\s*"
-_BAND = r"(?i)\s*([0-9]+\s*(\+|or more|plus|(-|–|to)\s*[0-9]+)|([<>]=?|[≤≥])\s*[0-9]+)\s*"
-_MOST_BANDS = 12
 
 
 def read(
@@ -74,7 +72,8 @@ def read(
     measured = {name: (name, kind) for name, kind in kinds.items()}
     table, notes = without_totals(table, parsed.grouping_columns, measured, totals)
 
-    bare = _bare_categories(table, parsed, categorical)
+    declared = [categorical] if isinstance(categorical, str) else [] if categorical is None else list(categorical)
+    bare = _bare_categories(table, parsed, declared)
     categories = list(dict.fromkeys([*bare, *(own.name for own in parsed.predictors if own.function == "category")]))
     numeric = [own for own in parsed.predictors if own.function != "category"]
     numeric = [own for own in numeric if own.function != "column" or own.name not in bare]
@@ -98,8 +97,10 @@ def read(
 
     checked = check_cells(table, kinds, label_columns, kept_rules, missing)
     table = table if complete.all() else table.take(np.flatnonzero(complete))
+    for name in (name for name in categories if not spelled(name, declared)):
+        refuse_stray_spellings(table, name)
     labelled = {name: _labelled(table, name, shortened=len(table) < given_rows) for name in label_columns}
-    notes += [note for name in label_columns for note in labels.doubts(labelled[name].labels, table.from_file)]
+    notes += [note for name in label_columns for note in labels.doubts(labelled[name].labels)]
     return Rows(
         formula=formula,
         numbers=checked.values,
@@ -146,11 +147,11 @@ def spelled(name: Any, choices: Sequence[str]) -> str | None:
     return next((choice for choice in choices if header.key(choice) == header.key(name)), None)
 
 
-def _bare_categories(table: Table, formula: Formula, categorical: str | Sequence[Any] | None) -> list[str]:
+def _bare_categories(table: Table, formula: Formula, categorical: Sequence[Any]) -> list[str]:
     bare = [own.name for own in formula.predictors if own.function == "column"]
     known = bare + [own.name for own in formula.predictors if own.function == "category"] + formula.grouping_columns
     declared = []
-    for name in [categorical] if isinstance(categorical, str) else () if categorical is None else categorical:
+    for name in categorical:
         declared.append(spelled(name, known))
         if declared[-1] is None:
             raise DataError(f"categorical= names {name!r}, which is no term of the formula.{did_you_mean(name, known)}")
@@ -158,7 +159,7 @@ def _bare_categories(table: Table, formula: Formula, categorical: str | Sequence
     def is_category(name: str) -> bool:
         if name in declared or isinstance(table.column(name).dtype, pd.CategoricalDtype):
             return True
-        return not kind_of(table, name).time and (not table.is_numeric(name) or _holds_bands(table, name))
+        return not kind_of(table, name).time and table.is_category(name)
 
     categories = [name for name in bare if is_category(name)]
     for name in (name for name in categories if name not in declared):
@@ -175,14 +176,6 @@ def _refuse_amounts(table: Table, name: str) -> None:
             f"Column {name!r} holds amounts such as {amounts[0]!r}. Remove the sign to use it as a number, or write "
             f"C({quote(name)}) for categories."
         )
-
-
-def _holds_bands(table: Table, name: str) -> bool:
-    """Whether a column is a few levels such as 0, 1, 2 and "3+". Other text among numbers is a mistake."""
-    if table.column(name).dtype.kind in "iuf" or table.column(name).head(1000).nunique() > _MOST_BANDS:
-        return False
-    found = table.labels([name])[1].astype(str)
-    return len(found) <= _MOST_BANDS and bool(found.str.fullmatch(_BAND).any())
 
 
 def _references(reference: Mapping[Any, Any] | None, categories: list[str], numeric: list[str]) -> dict[str, str]:
@@ -214,19 +207,11 @@ def _complete(table: Table, kinds: Mapping[str, Kind], label_columns: Sequence[s
 
 
 def _labelled(table: Table, name: str, shortened: bool) -> Labelled:
-    """A column's labels in a Categorical's own order, or else sorted: as numbers if they all are."""
+    """A column's labels, in order."""
     codes, found = Labelled(*table.labels([name])).take(slice(None))
     if shortened and table.from_file:
         # "Total" or a footnote may have been all that made a column of integers text.
         merged, found = labels.factorize(pd.Series(found), from_file=True)
         codes = merged[codes]
-    dtype = table.column(name).dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        positions = labels.locate(found, dtype.categories)
-        order = pd.unique(np.concatenate([positions[positions >= 0], np.arange(len(found))]))
-    else:
-        order = found.argsort()
-        as_numbers = pd.to_numeric(found[order], errors="coerce")
-        if as_numbers.notna().all():
-            order = order[as_numbers.argsort(kind="stable")]
+    order = level_order(table.column(name), found)
     return Labelled(np.argsort(order)[codes], found[order])
