@@ -70,6 +70,8 @@ class Hierarchy(ABC):
     """The degrees of freedom of a multilevel model's Student-t population."""
     arm_link: Link | None = None
     """For two-arm studies: the scale on which a study's effect is the difference between its arms."""
+    event: str | None = None
+    """The level that counts as an event, if the outcome was given as two levels."""
     expected: np.ndarray | None = None
     """Each row's expected events, if the user gave them."""
 
@@ -156,6 +158,11 @@ class Hierarchy(ABC):
         return stored.from_stored(description, columns)
 
     # Description
+
+    @property
+    def outcome_words(self) -> str:
+        """Such as "deaths", or "status = dead"."""
+        return self.layout.outcome_name + ("" if self.event is None else f" = {self.event}")
 
     @property
     def short_name(self) -> str:

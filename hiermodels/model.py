@@ -110,7 +110,8 @@ class Model:
         'Gamma-Poisson model of 10 groups, partial pooling'
         """
         hierarchy = self.hierarchy
-        return f"{hierarchy.title} model of {hierarchy.size_words}, {hierarchy.pooling.words}"
+        event = "" if hierarchy.event is None else f" for the event {hierarchy.outcome_words},"
+        return f"{hierarchy.title} model{event} of {hierarchy.size_words}, {hierarchy.pooling.words}"
 
     @property
     def data(self) -> pd.DataFrame:

@@ -570,9 +570,19 @@ class LKJ(Prior):
         return stats.beta(self.eta, self.eta, loc=-1, scale=2)
 
 
-def coefficient_default(column_sd: float) -> StudentT:
+def column_units(columns: np.ndarray) -> np.ndarray:
+    """The unit of a prior on each column's coefficient: its sd or, if it has two values, half its range.
+
+    A rare category has a tiny sd, and a prior per sd would let one row put its odds ratio at zero.
+    """
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    has_two = ((columns == low) | (columns == high)).all(axis=0)
+    return np.where(high == low, np.abs(high), np.where(has_two, (high - low) / 2, columns.std(axis=0)))
+
+
+def coefficient_default(unit: float) -> StudentT:
     """For a coefficient on the logit or log scale. Its tails are heavy enough to yield to any data that disagree."""
-    return StudentT(3, 0, 2.5 / column_sd)
+    return StudentT(3, 0, 2.5 / unit)
 
 
 def parse(text: str) -> Prior:

@@ -20,7 +20,7 @@ ARM_KINDS = {
     for part, kind in {"events": COUNT, "total": COUNT, "exposure": NOT_NEGATIVE}.items()
 }
 KINDS = (
-    dict.fromkeys(("successes", "trials", "failures", "events"), COUNT)
+    dict.fromkeys(("successes", "trials", "failures", "weights", "events"), COUNT)
     | dict.fromkeys(("exposure", "expected"), NOT_NEGATIVE)
     | dict.fromkeys(("estimate", "se", "variance", "value"), NUMBER)
     | dict.fromkeys(("period", "time"), TIME)
@@ -85,7 +85,8 @@ def choose(family: Any, options: Mapping[str, Any]) -> Recipe:
 def _from_formula(likelihood: str, roles: dict[str, tuple[Any, Kind]], options: Mapping[str, Any]) -> Recipe:
     parsed = expand(options["formula"])
     is_count = parsed.outcome.function == "column" and OTHER_NAMES.get(likelihood, likelihood) != "normal"
-    outcome = {f"outcome {name}": (name, COUNT if is_count else NUMBER) for name in parsed.outcome.columns}
+    summed = [] if "weights" in roles else parsed.outcome_columns
+    outcome = {f"outcome {name}": (name, COUNT if is_count else NUMBER) for name in summed}
     return Recipe(
         build=partial(builders.multilevel, family=likelihood, **options),
         labels=parsed.grouping_columns,

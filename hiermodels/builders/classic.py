@@ -16,6 +16,7 @@ from hiermodels.builders.options import (
     documented,
     one_level_model,
     open_columns,
+    with_events,
 )
 from hiermodels.data import calls, dates
 from hiermodels.data import wide as wide_data
@@ -76,8 +77,11 @@ def beta_binomial(
     table, labels, named = open_columns(data, group, columns, options)
     outcome = BINARY if trials is None and failures is None else COUNT
     kinds = {"successes": outcome, "trials": COUNT, "failures": COUNT, "period": TIME}
+    event: dict[str, str] = {}
+    if outcome is BINARY:
+        table, event, options["reference"] = with_events(table, named["successes"], options.get("reference"))
     rows = collect_rows(table, labels, named, kinds, options, rules=beta_binomial_family.rules)
-    return one_level_model("beta_binomial", rows if failures is None else _with_trials(rows), options)
+    return one_level_model("beta_binomial", rows if failures is None else _with_trials(rows), options, **event)
 
 
 def _with_trials(rows: Dataset) -> Dataset:

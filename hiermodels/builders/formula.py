@@ -5,10 +5,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from hiermodels.builders.options import Options, as_list, documented
+from hiermodels.builders.options import Options, as_list, documented, with_events
+from hiermodels.data import categories
 from hiermodels.data import formula as formulas
-from hiermodels.data.dataset import BINARY, COUNT, NUMBER, Rule
-from hiermodels.data.table import READING, open_table
+from hiermodels.data.dataset import BINARY, COUNT, NUMBER, Kind, Rule
+from hiermodels.data.formula.terms import Formula, expand
+from hiermodels.data.formula.trials import PROPORTION
+from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 from hiermodels.families.multilevel import LIKELIHOODS, ROLES
 from hiermodels.families.shaped import population_options
@@ -19,24 +22,53 @@ SHAPE = ("population", "nu")
 # For each family, the role that each keyword gives its column.
 KEYWORDS = {
     "normal": {"se": "se", "variance": "variance"},
-    "binomial": {"trials": "trials", "expected": "risk"},
+    "binomial": {"trials": "trials", "failures": "failures", "weights": "weights", "expected": "risk"},
     "poisson": {"exposure": "exposure", "expected": "exposure"},
     "negative_binomial": {"exposure": "exposure", "expected": "exposure"},
 }
 
 
-def _roles(family: str, columns: Mapping[str, Any]) -> dict[str, Any]:
+def _roles(family: str, parsed: Formula, columns: Mapping[str, Any]) -> dict[str, Any]:
     """The column for each role, from the keywords that were given."""
     given, allowed = {name: column for name, column in columns.items() if column is not None}, KEYWORDS[family]
     for name, column in given.items():
         if name not in allowed:
             suited = [own for own, keywords in KEYWORDS.items() if name in keywords]
-            raise DataError(f"{name}= (--{name}) does not apply to family={family!r}. It goes with {listing(suited)}.")
+            advice = " For known errors give se=, and for survey weights see means(over=)." * (name == "weights")
+            raise DataError(
+                f"{name}= (--{name}) does not apply to family={family!r}. It goes with {listing(suited)}.{advice}"
+            )
         if np.ndim(column):
             raise DataError(f"{name} must be the name of a column. Add the values to the table.")
-    if len(given) > 1 and family != "binomial":
-        raise DataError(f"Give {' or '.join(given)}, not both.")
+    sizes = [name for name in given if allowed[name] != "risk"]
+    if parsed.failures and family != "binomial":
+        raise DataError("cbind(successes, failures) needs family='binomial' (--family binomial).")
+    if len(sizes := ["cbind()"] * bool(parsed.failures) + sizes) > 1:
+        raise DataError(f"Give {' or '.join(sizes[:2])}, not both.")
     return {allowed[name]: column for name, column in given.items()}
+
+
+def _outcome_kind(family: str, parsed: Formula, roles: Mapping[str, Any]) -> Kind:
+    if "weights" in roles:
+        return PROPORTION
+    if family == "binomial" and not (parsed.failures or roles.keys() & {"trials", "failures"}):
+        return BINARY
+    return NUMBER if family == "normal" else COUNT
+
+
+def _with_events(
+    table: Table, parsed: Formula, kind: Kind, reference: Any
+) -> tuple[Table, dict[str, str], Mapping[str, Any] | None]:
+    """As ``with_events``, for a binomial model of single trials. Any other refuses an outcome of two levels."""
+    name = parsed.outcome.name
+    if kind is not BINARY or parsed.outcome.function != "column":
+        if parsed.is_factor or (parsed.outcome.function == "column" and categories.has_two_words(table, name)):
+            raise DataError(
+                f"The outcome {name!r} is a category. For one with two levels, give family='binomial' (--family "
+                "binomial), and no trials."
+            )
+        return table, {}, reference
+    return with_events(table, name, reference, parsed.is_factor)
 
 
 def _rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
@@ -53,6 +85,8 @@ def multilevel(
     *,
     family: str = "normal",
     trials: Any = None,
+    failures: Any = None,
+    weights: Any = None,
     exposure: Any = None,
     expected: Any = None,
     se: Any = None,
@@ -72,7 +106,12 @@ def multilevel(
     family
         "normal", "binomial", "poisson" or "negative_binomial".
     trials
-        For the binomial, the column of trials. Without it, each row is 0 or 1.
+        For the binomial, the column of trials. The formula may give them instead, as ``cbind(k, n - k) ~``. With no
+        trials, each row is 0 or 1, or one of two levels, of which the second is the event.
+    failures
+        For the binomial, the column of failures, in place of ``trials``.
+    weights
+        For a binomial proportion, the column of its trials, as in lme4.
     exposure
         For the Poisson and the negative binomial, the column of exposures.
     expected
@@ -99,6 +138,7 @@ def multilevel(
     {'Intercept': 106.6, 'day': 6.2, 'tau[1|rat]': 14.4, 'sigma': 8.3}
     """
     keywords = {"trials": trials, "exposure": exposure, "expected": expected, "se": se, "variance": variance}
+    keywords |= {"failures": failures, "weights": weights}
     if options.get("covariates") or "group" in options:
         raise DataError("Write covariates and groups in the formula, as in 'y ~ age + (1 | hospital)'.")
     for name in set(options) - set(Options.__annotations__):
@@ -116,20 +156,23 @@ def multilevel(
     check_choice("population", population, ("normal", "student_t"))
     shape = population_options(population, nu, None)
 
-    columns = _roles(family, keywords)
-    outcome = NUMBER if family == "normal" else BINARY if family == "binomial" and trials is None else COUNT
+    parsed = expand(formula)
+    columns = _roles(family, parsed, keywords)
+    outcome = _outcome_kind(family, parsed, columns)
     reading: dict[str, Any] = {name: options.get(name) for name in READING}
+    table = open_table(data, [*formulas.columns_used(formula), *columns.values()], **reading)
+    table, event, reference = _with_events(table, parsed, outcome, options.get("reference"))
     rows = formulas.read(
-        open_table(data, [*formulas.columns_used(formula), *columns.values()], **reading),
+        table,
         formula,
         roles={"outcome": outcome} | {role: (column, ROLES[role]) for role, column in columns.items()},
         rules=_rules,
         categorical=as_list(options.get("categorical")),
-        reference=options.get("reference"),
+        reference=reference,
         missing=options.get("missing", "raise"),
         totals=options.get("totals"),
     )
     priors, pooling = freeze_priors(options.get("priors")), options.get("pooling", "partial")
     # Expected events enter as an exposure does, so only this tells the questions which they are.
     is_expected = {"expected": True} if expected is not None and "exposure" in columns else {}
-    return Model("multilevel", rows, (("family", family), *shape.items(), *is_expected.items()), priors, pooling)
+    return Model("multilevel", rows, tuple(({"family": family} | shape | is_expected | event).items()), priors, pooling)

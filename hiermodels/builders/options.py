@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import calls, dataset
+from hiermodels.data import calls, categories, dataset
 from hiermodels.data.dataset import Dataset, Kind
 from hiermodels.data.labels import as_text
 from hiermodels.data.table import READING, Table, open_table
@@ -32,7 +32,8 @@ class Options(TypedDict, total=False):
     categorical : list of str
         The covariates whose numbers are codes for categories.
     reference : mapping
-        The level of each category with which the others are compared, such as ``{"arm": "placebo"}``.
+        The level of each category with which the others are compared, such as ``{"arm": "placebo"}``. For an outcome
+        with two levels, the one that is not the event.
     missing : str
         "raise" (the default), or "drop" to leave out rows with missing values and say how many.
     totals : str
@@ -99,6 +100,18 @@ def open_columns(
         raise DataError(f"Each role needs its own column, but found {named}.")
     reading: dict[str, Any] = {name: options.get(name) for name in READING}
     return open_table(data, wanted, **reading), as_list(group), named
+
+
+def with_events(
+    table: Table, outcome: Any, reference: Any, is_factor: bool = False
+) -> tuple[Table, dict[str, str], Mapping[str, Any] | None]:
+    """The table with an outcome of two levels as 0 and 1, the model's option that says so, and the other references."""
+    level = None
+    if isinstance(reference, Mapping):
+        level = next((own for name, own in reference.items() if header.key(name) == header.key(outcome)), None)
+        reference = {name: own for name, own in reference.items() if header.key(name) != header.key(outcome)}
+    table, event = categories.with_events(table, outcome, is_factor, level)
+    return table, {} if event is None else {"event": event}, reference
 
 
 def _for_row_covariates(names: Mapping[str, Any], covariates: Sequence[Any], group: Sequence[Any]) -> str:

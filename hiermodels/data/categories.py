@@ -56,7 +56,8 @@ def with_events(table: Table, name: Any, is_factor: bool, reference: Any = None)
     if reference is None and not is_factor and not np.isnan(table.whole().numbers(name, count=True).values).all():
         return table, None
     codes, found = table.whole().labels([name])
-    if not len(found):
+    # Many levels are more likely numbers that could not be read, which the check of each cell explains.
+    if not len(found) or (len(found) > MOST_SHOWN and not is_factor):
         return table, None
     refuse_stray_spellings(table.whole(), name)
     order = level_order(column, found)
@@ -72,3 +73,8 @@ def with_events(table: Table, name: Any, is_factor: bool, reference: Any = None)
         raise DataError(f"{name!r} has no level {reference!r} to be the reference. It has {listing(found.tolist())}.")
     events = np.where(codes < 0, np.nan, codes != failure)
     return table.with_columns({column.name: events}), labels.as_text(found[1 - failure])
+
+
+def has_two_words(table: Table, name: Any) -> bool:
+    is_text = not table.is_numeric(name) and bool(np.isnan(table.numbers(name).values).all())
+    return is_text and len(table.labels([name])[1]) == 2

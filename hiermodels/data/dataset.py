@@ -59,7 +59,11 @@ TIME = Kind("a finite number or a date", _is_number, time=True)
 POSITIVE = Kind("a finite number above zero", _is_positive)
 NOT_NEGATIVE = Kind("a finite number, zero or more", _is_not_negative)
 COUNT = Kind("a whole number from 0 to 1e13", _is_count, count=True)
-BINARY = Kind("0 or 1 (for counts, name the trials column too)", _is_binary, count=True)
+BINARY = Kind(
+    "0 or 1 (for counts, name the trials column too; for two other codes, name one in reference=)",
+    _is_binary,
+    count=True,
+)
 
 # For missing=, in a call that gives the user no such option.
 NOT_OFFERED = "not offered"

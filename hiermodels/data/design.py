@@ -8,7 +8,7 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.errors import DataError, did_you_mean, listing
-from hiermodels.priors import Prior, coefficient_default
+from hiermodels.priors import Prior, coefficient_default, column_units
 from hiermodels.text import sorted_labels
 
 RESERVED = ("mu", "tau", "alpha", "beta", "sigma", "concentration", "rho", "centre", "coefficients", "share")
@@ -41,10 +41,13 @@ class Design:
         own = 1 + np.flatnonzero(np.array(self.owners) == name)
         return (matrix[:, own] == self.matrix({name: np.array([level], object)}, 1)[:, own]).all(axis=1)
 
+    def prior_units(self, matrix: np.ndarray) -> dict[str, float]:
+        """By term, given the groups' design matrix."""
+        return dict(zip(self.terms, column_units(matrix[:, 1:]) * self.scale, strict=True))
+
     def default_priors(self, matrix: np.ndarray) -> dict[str, Prior]:
         """For the coefficients of a model of counts, given the groups' design matrix."""
-        sds = matrix[:, 1:].std(axis=0) * self.scale
-        return {term: coefficient_default(sd) for term, sd in zip(self.terms, sds, strict=True)}
+        return {term: coefficient_default(unit) for term, unit in self.prior_units(matrix).items()}
 
     def describe(self) -> list[str]:
         """How each covariate was read."""

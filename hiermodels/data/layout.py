@@ -251,6 +251,14 @@ class Layout(ABC):
         """The rows where a predictor has a value that the model cannot take."""
         return ()
 
+    def inestimable(self, query: Query) -> np.ndarray:
+        """Each row's weight on what the design cannot estimate, with a column for each column that it dropped."""
+        return np.zeros((len(query), 0))
+
+    def completed(self, table: Table) -> Table:
+        """New rows, with any columns that the model works out from their others."""
+        return table
+
     def find_levels(self, factor: str, codes: Mapping[str, np.ndarray]) -> np.ndarray:
         """Each row's level, from the codes of the factor's columns."""
         known = self.level_values(factor)
@@ -283,6 +291,6 @@ class Layout(ABC):
         rows = self.request(table, needs_size=True)
         return table.frame, rows.query, rows.size
 
-    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
+    def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of the data that would give this outcome."""
         return {self.outcome_name: outcome}

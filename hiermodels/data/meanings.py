@@ -26,6 +26,7 @@ class Meaning(NamedTuple):
         where: The values of other variables at which that holds.
         levels: Those of them that are the term's own, as in one slope for each arm.
         across: The columns of the others, with which the term interacts.
+        is_estimable: False if it stands in for some column that the design aliases, and so means nothing alone.
         curves: The columns in which the coefficient is only one part of a curve.
         effect: The groups' effect that changes, in a model whose covariates describe groups.
     """
@@ -36,6 +37,7 @@ class Meaning(NamedTuple):
     across: tuple[str, ...] = ()
     curves: tuple[str, ...] = ()
     effect: Effect | None = None
+    is_estimable: bool = True
 
 
 def sloped_columns(layout: Layout, factor: str | None = None) -> list[str]:
@@ -67,6 +69,8 @@ def _baseline(part: Part) -> str | None:
     """The value at which all of a part's columns are zero, if there is one."""
     if part.labels is None:
         return "0"
+    if part.sums_to_zero:
+        return "the levels' mean"
     left_out = np.delete(part.labels, part.kept)
     return as_text(left_out[0]) if len(left_out) else None
 
@@ -74,6 +78,7 @@ def _baseline(part: Part) -> str | None:
 def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> dict[str, Meaning]:
     numeric = {part.variable for term in terms for part in term.parts if part.labels is None}
     uses = [name for variable in numeric for name in variable.columns for _ in range(variable.width)]
+    bent = {name for variable in numeric if not variable.is_linear for name in variable.columns}
     found = {}
     for term in terms:
         own = {part.variable.name for part in term.parts}
@@ -82,7 +87,7 @@ def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> 
         at_baseline = {part.variable.name: value for part in others if (value := _baseline(part)) is not None}
         across = tuple(dict.fromkeys(name for part in others for name in part.variable.columns))
         columns = [name for part in term.parts if part.labels is None for name in part.variable.columns]
-        curves, positions = tuple(name for name in columns if uses.count(name) > 1), term.layout()
+        curves, positions = tuple(name for name in columns if uses.count(name) > 1 and name in bent), term.layout()
         for column, name in enumerate(term.column_names(intercept)):
             steps, levels = [], {}
             for part, position in zip(term.parts, positions, strict=True):
@@ -103,7 +108,9 @@ def of_coefficients(layout: Layout) -> dict[str, Meaning]:
     if isinstance(layout, OneLevel):
         return _of_group_covariates(layout)
     assert isinstance(layout, FormulaLayout)
-    return _of_terms(layout, layout.scheme.fixed, "Intercept")
+    found = _of_terms(layout, layout.scheme.fixed, "Intercept")
+    overlaps = layout.scheme.aliases.any(axis=1)
+    return {name: own._replace(is_estimable=not x) for (name, own), x in zip(found.items(), overlaps, strict=True)}
 
 
 def of_deviations(layout: Layout) -> dict[str, Meaning]:

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import special
 
 from hiermodels.data import new_rows
-from hiermodels.data.dataset import Kind, Rule, collect
-from hiermodels.data.formula import FormulaDesign, checks, functions, reading, steps
+from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, Rule, collect
+from hiermodels.data.formula import FormulaDesign, checks, group_means, reading, steps, trials
 from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
 from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import Pick, Query
@@ -22,8 +22,13 @@ from hiermodels.maths.arrays import first_positions
 from hiermodels.maths.links import IDENTITY, LOG, LOGIT, Link
 from hiermodels.parameters import variable_name
 
+SIZES = ("trials", "exposure", "se", "variance")
 LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
-RESERVED_DIMENSIONS = ("chain", "draw", "sample", "row", "term", "coefficient", "sigma", "dispersion")
+# Names that the draws, or ArviZ, use for something else.
+RESERVED_DIMENSIONS = {
+    *("chain", "draw", "sample", "row", "term", "coefficient", "sigma", "dispersion", "outcome", "group_outcome"),
+    *("plot", "column", "label", "summary", "model", "quantile", "ci_bound", "plot_axis", "row_index", "col_index"),
+}
 
 
 def _size(values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
@@ -47,14 +52,14 @@ class FormulaLayout(Layout):
         self.row_count, self.outcome_name, self.outcome = len(rows), rows.outcome_name, design.outcome
         outcome, self.mean_name = self.scheme.formula.outcome.node, rows.outcome_name
         self.log_base = LOG_BASES.get(outcome.value) if outcome.kind == "call" and link.is_identity else None
-        is_amount = not rows.roles and (outcome.kind == "name" or outcome.value == "I") and design.outcome.min() >= 0
+        is_amount = not rows.roles and (outcome.kind != "call" or outcome.value == "I") and design.outcome.min() >= 0
         self.has_ratios = is_amount or not link.is_identity
 
         self.dated, self.risk = rows.dated, rows.roles.get("risk")
         self.trends = tuple(dict.fromkeys(name for own in self.scheme.modelled for name in own.columns))
         self.covariates = {name: x for name, x in design.variables.items() if x or name in self.trends}
         self.predictors = ({self.risk: None} if self.risk else {}) | design.variables
-        self.size_roles = {role: (name, kinds[role]) for role, name in rows.roles.items() if role != "risk"}
+        self.size_roles = {role: (name, kinds[role]) for role, name in rows.roles.items() if role in SIZES}
         self.size = _size({role: rows.numbers[name] for role, name in rows.roles.items()}, len(rows))
         self.size_label = next((name for name, _ in self.size_roles.values()), "rows")
         self.weighted_by = self.size_label if self.size_roles and not link.is_identity else None
@@ -151,7 +156,9 @@ class FormulaLayout(Layout):
     def group_columns(self, effect: Effect) -> dict[str, np.ndarray]:
         columns = {"n": self.totals(effect, None)}
         if not self.link.is_identity:
-            columns[self.outcome_name] = self.totals(effect, self.design.outcome).astype(np.int64)
+            is_share = "weights" in self.design.rows.roles and self.outcome_name == self.scheme.formula.outcome.name
+            name = f"{self.outcome_name} × {self.size_label}" if is_share else self.outcome_name
+            columns[name] = self.totals(effect, self.design.outcome).astype(np.int64)
             if self.weighted_by:
                 size = self.totals(effect, self.size)
                 columns[self.size_label] = size.astype(np.int64) if self.link == LOGIT else size
@@ -201,10 +208,45 @@ class FormulaLayout(Layout):
         return [set(own.columns) for own in variables if len(own.columns) > 1]
 
     def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
-        given = [own for own in self.scheme.numeric if numbers.keys() >= set(own.columns)]
-        yield from reading.undefined(given, numbers, self.scheme.memory)
+        yield from reading.undefined(self.scheme.numeric, numbers, self.scheme.memory)
         if self.risk and self.risk in numbers:
             yield Rule(self.risk, ~self.kinds["risk"].valid(numbers[self.risk]), self.kinds["risk"].expected)
+
+    def inestimable(self, query: Query) -> np.ndarray:
+        if query.aliased is None:
+            return super().inestimable(query)
+        left = query.aliased - query.coefficients @ self.scheme.aliases
+        rounding = 1e-7 * (1 + np.abs(query.aliased) + np.abs(query.coefficients) @ np.abs(self.scheme.aliases))
+        return np.where(np.abs(left) > rounding, left, 0)
+
+    def completed(self, table: Table) -> Table:
+        formula, roles = self.scheme.formula, self.design.rows.roles
+        sources = trials.sources(formula, roles)
+        if sources and not table.has(roles["trials"]) and all(map(table.has, sources)):
+            counts = {name: table.numbers(name, sources, count=True).values for name in sources}
+            table = table.with_columns({roles["trials"]: trials.added_up(formula, roles, counts)})
+        for name, mean in formula.means.items():
+            if not table.has(name) and all(map(table.has, [*mean.of.columns, *mean.group])):
+                table = table.with_columns({name: self._new_means(table, name, mean)})
+        return table
+
+    def _new_means(self, table: Table, name: str, mean: group_means.GroupMean) -> np.ndarray:
+        """A fitted group keeps its mean, and a new one has that of its rows in the table."""
+        rows, codes = self.design.rows, {own: new_rows.group_codes(self, table, own) for own in mean.group}
+        factor = next(key for key, columns in self.groupings.items() if set(columns) == set(mean.group))
+        levels, fitted = self.find_levels(factor, codes), self.level_values(factor).numbers[name]
+        found, new = fitted.take(levels, mode="clip"), np.flatnonzero(levels >= len(fitted))
+        if len(new):
+            kinds = {own: TIME if own in rows.dated else NUMBER for own in mean.of.columns if own in rows.numbers}
+            sizes = {self.weighted_by: NOT_NEGATIVE} if self.weighted_by and table.has(self.weighted_by) else {}
+            some, categories = table.take(new), [own for own in mean.of.columns if own not in kinds]
+            numbers = reading.check_cells(some, kinds | sizes, categories, lambda _: ()).values
+            labelled = {
+                own: Labelled(new_rows.category_codes(self, some, own), self.column_labels(own)) for own in categories
+            }
+            weights = numbers[str(self.weighted_by)] if sizes else np.ones(len(new))
+            found[new] = group_means.averaged(mean.by_row(numbers, labelled), levels[new], weights)
+        return found
 
     def terms(self) -> dict[str, Term]:
         means = {name: float(np.average(x, weights=self.weights)) for name, x in self.values.numbers.items()}
@@ -214,12 +256,13 @@ class FormulaLayout(Layout):
                 term.column_names(""),
                 steps.steps(self.scheme, term, means),
             )
-            for term in self.scheme.fixed
+            for term in self.scheme.whole
             if term.parts
         }
 
     def open(self, new_data: Any, **reading: Any) -> Table:
-        table = open_table(new_data, [*self.covariates, *self.grouping_columns], **reading)
+        covariates = [name for name in self.covariates if name not in self.scheme.formula.means]
+        table = open_table(new_data, [*covariates, *self.grouping_columns], **reading)
         # A frame may hold its labels in its index, as the tables do.
         return (
             table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, self.grouping_columns)
@@ -234,6 +277,7 @@ class FormulaLayout(Layout):
         return {role: (role, self.kinds[role])} if table.has(role) and not reading.spelled(role, taken) else {}
 
     def request(self, table: Table, needs_size: bool) -> Request:
+        table = self.completed(table)
         roles = self._roles_in(table, needs_size)
         new_rows.refuse_misnamed_groups(self, table)
         codes, notes = new_rows.every_group(self, table)
@@ -249,6 +293,5 @@ class FormulaLayout(Layout):
         seen = np.all([own < len(self.factors[name].labels) for name, own in levels.items()], axis=0)
         return Request(frame, seen, self.query(values), size, new_rows.extrapolations(self, values) + notes)
 
-    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
-        variable = self.scheme.formula.outcome
-        return {variable.columns[0]: functions.solve(variable.argument, outcome)}
+    def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
+        return trials.as_given(self.scheme.formula, self.design.rows.roles, outcome, size)

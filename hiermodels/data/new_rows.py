@@ -29,7 +29,7 @@ def _kind(layout: Layout, table: Table, name: str) -> Kind:
     return TIME if dated or reading.holds_durations(table, name) else NUMBER
 
 
-def _category_codes(layout: Layout, table: Table, name: str) -> np.ndarray:
+def category_codes(layout: Layout, table: Table, name: str) -> np.ndarray:
     (codes, labels), known = table.labels([name]), layout.column_labels(name)
     found = locate(known, labels)[codes]
     if (found < 0).any():
@@ -47,7 +47,7 @@ def read(layout: Layout, table: Table, names: Collection[str]) -> Predictors:
     kinds = {name: _kind(layout, table, name) for name in names if name in layout.values.numbers}
     categories = [name for name in names if layout.predictors[name]]
     numbers = reading.check_cells(table, kinds, categories, layout.undefined).values
-    return Predictors(len(table), numbers, {name: _category_codes(layout, table, name) for name in categories})
+    return Predictors(len(table), numbers, {name: category_codes(layout, table, name) for name in categories})
 
 
 def _from_groups(layout: Layout, name: str, levels: Mapping[str, np.ndarray], count: int) -> np.ndarray:

@@ -26,12 +26,14 @@ class Query:
 
     b is a level's deviation from the population's centre. So a group is its covariates and its level, a centre has no
     picks, and a deviation has coefficients of zero. With ``natural``, the inverse link is applied to the result.
+    ``aliased`` has any design columns that were dropped, which say whether the data can estimate a row.
     """
 
     coefficients: np.ndarray
     picks: dict[str, Pick] = field(default_factory=dict)
     offset: np.ndarray | None = None
     natural: bool = False
+    aliased: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.coefficients)
@@ -39,7 +41,8 @@ class Query:
     def __getitem__(self, rows: Any) -> Self:
         picks = {name: Pick(pick.levels[rows], pick.weights[rows]) for name, pick in self.picks.items()}
         offset = None if self.offset is None else self.offset[rows]
-        return replace(self, coefficients=self.coefficients[rows], picks=picks, offset=offset)
+        aliased = None if self.aliased is None else self.aliased[rows]
+        return replace(self, coefficients=self.coefficients[rows], picks=picks, offset=offset, aliased=aliased)
 
     @classmethod
     def stack(cls, queries: Sequence[Self]) -> Self:
@@ -52,7 +55,12 @@ class Query:
         offsets = [np.zeros(len(query)) if query.offset is None else query.offset for query in queries]
         offset = None if all(query.offset is None for query in queries) else np.concatenate(offsets)
         coefficients = np.concatenate([query.coefficients for query in queries])
-        return cls(coefficients, picks, offset, queries[0].natural)
+        if (aliased := queries[0].aliased) is not None:
+            blank_rows = [np.zeros((len(query), aliased.shape[1])) for query in queries]
+            aliased = np.concatenate(
+                [x if q.aliased is None else q.aliased for q, x in zip(queries, blank_rows, strict=True)]
+            )
+        return cls(coefficients, picks, offset, queries[0].natural, aliased)
 
     def combine(self, other: Self, operation: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Self:
         """An operation on each design column of two queries. Levels and offsets are this one's."""
@@ -60,7 +68,10 @@ class Query:
             name: Pick(pick.levels, operation(pick.weights, other.picks[name].weights))
             for name, pick in self.picks.items()
         }
-        return replace(self, coefficients=operation(self.coefficients, other.coefficients), picks=picks)
+        aliased = None if self.aliased is None or other.aliased is None else operation(self.aliased, other.aliased)
+        return replace(
+            self, coefficients=operation(self.coefficients, other.coefficients), picks=picks, aliased=aliased
+        )
 
     def centre(self) -> Self:
         """The same rows without any group's own effect."""

@@ -48,6 +48,7 @@ class Regression:
         columns: Shape (rows, coefficients), in the user's units and of full rank.
         coefficients: The name of each column. "Intercept", if there is one, comes first.
         factors: In the formula's order.
+        units: Of the prior on each coefficient, if a formula's interactions make them other than ``column_units``.
     """
 
     outcome: np.ndarray
@@ -56,6 +57,7 @@ class Regression:
     columns: np.ndarray
     coefficients: tuple[str, ...]
     factors: tuple[Factor, ...]
+    units: np.ndarray | None = None
 
     @property
     def largest(self) -> Factor:

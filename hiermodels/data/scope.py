@@ -130,7 +130,7 @@ def open_over(layout: Layout, options: Options, **reading: Any) -> Table:
     table = open_table(options.over, wanted, **reading)
     if not len(table):
         raise DataError("The table in over= has no rows.")
-    return _with_label_columns(layout, table)
+    return layout.completed(_with_label_columns(layout, table))
 
 
 def _group_codes(layout: Layout, table: Table, set_columns: Collection[str]) -> dict[str, np.ndarray]:

@@ -22,6 +22,7 @@ FAMILIES: dict[str, type[Hierarchy]] = {
 def assemble(family: str, data: Any, options: Mapping[str, Any], priors: Given, pooling: str) -> Hierarchy:
     check_choice("pooling", pooling, tuple(POOLINGS))
     hierarchy = FAMILIES[family].variant(options)(data, options, priors, POOLINGS[pooling])
+    hierarchy.event = options.get("event")
     if not isinstance(priors, str):
         hierarchy.given = {name: prior for name, prior in priors.items() if name in hierarchy.parameters.priors}
     return hierarchy

@@ -45,6 +45,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
     "negative_binomial": NegativeBinomial(),
 }
 ROLES = {"trials": COUNT, "exposure": NOT_NEGATIVE, "risk": RISK, "se": POSITIVE, "variance": POSITIVE}
+ROLES |= {"failures": COUNT, "weights": COUNT}
 # Complete pooling is the limit of no spread, which a prior this narrow reaches to within rounding.
 NO_SPREAD = 1e-8
 CHECKED_VALUES = 4_000_000
@@ -90,7 +91,7 @@ class Multilevel(Hierarchy):
         shape = tabulated.shape_named(self.options.get("population", "normal"), nu=self.options.get("nu"))
         if shape.name != "normal" and sum(len(factor.effects) for factor in self.design.factors) > 1:
             family = {} if self.family == "normal" else {"family": self.family}
-            roles = {"expected" if role == "risk" else role: column for role, column in self.data.roles.items()}
+            roles = self.data.arguments
             raise ValueError(
                 "population='student_t' needs one group term with one effect, such as 'y ~ x + (1 | g)'. Keep one "
                 f"such term, or use normal populations: {calls.with_formula(self.data.formula, **family, **roles)}"

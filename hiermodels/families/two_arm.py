@@ -76,7 +76,7 @@ class _Studies(OneLevel):
     def has_data(self, effect: Effect) -> np.ndarray:
         return self.studies.informative
 
-    def outcome_columns(self, outcome: np.ndarray) -> dict[str, np.ndarray]:
+    def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
         """Each study keeps its total of events, on which the model conditions."""
         total = (self.outcome + self.data.values["control_events"]).astype(np.int64)
         return {self.outcome_name: outcome, self.data.names["control_events"]: total - outcome}

@@ -15,6 +15,7 @@ distribution, since the sum does not depend on the shift.
 A negative binomial count y of shape r is treated as y events in y + r trials, with log odds η − log r.
 """
 
+import contextlib
 import math
 from typing import Any
 
@@ -324,7 +325,15 @@ def workspace(levels: Any) -> Any:
     return np.empty((WEIGHT + 1, longest))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _cached_if_possible(function: Any) -> Any:
+    """Numba refuses to cache where neither the package's folder nor a home can be written to."""
+    with contextlib.suppress(RuntimeError):
+        function.enable_caching()
+    return function
+
+
+@_cached_if_possible
+@numba.njit(nogil=True, error_model="numpy")
 def integrate_points(
     eta: Any, roots: Any, shapes: Any, rows: Any, levels: Any, rule: Any, uniforms: Any, results: Any
 ) -> None:

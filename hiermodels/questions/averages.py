@@ -72,6 +72,10 @@ class Average:
         is_plain = self.weights.nnz == len(self) and (self.weights.data == 1).all() and not self.averaged
         return self.rows[self.weights.indices] if is_plain else None
 
+    def is_estimable(self, layout: Layout) -> np.ndarray:
+        """For each cell, whether it needs no combination of categories that the design lacks."""
+        return abs(self.weights) @ np.abs(layout.inestimable(self.rows)).sum(axis=1) == 0
+
     def collapsed(self) -> "Average":
         """The same linear functions in the fewest rows: one for a cell, or else one more for each level in it."""
         entries = self.weights.tocoo()
@@ -82,7 +86,8 @@ class Average:
 
         total, deviations, owners = sums()[1], [], [np.arange(len(self))]
         offset = None if self.rows.offset is None else total @ self.rows.offset
-        centres = Query(total @ self.rows.coefficients, {}, offset, self.rows.natural)
+        aliased = None if self.rows.aliased is None else total @ self.rows.aliased
+        centres = Query(total @ self.rows.coefficients, {}, offset, self.rows.natural, aliased)
         for name, pick in self.rows.picks.items():
             first, matrix = sums(pick.levels[entries.col])
             merged = Pick(pick.levels[entries.col[first]], matrix @ pick.weights)
@@ -192,7 +197,8 @@ def _merged(design: Query, merged: merging.Merged) -> Query:
     levels = np.zeros(len(merged.weights), int)
     picks = {name: Pick(levels, merged.apply(pick.weights)) for name, pick in design.picks.items()}
     offset = None if design.offset is None else merged.apply(design.offset)
-    return Query(merged.apply(design.coefficients), picks, offset, design.natural)
+    aliased = None if design.aliased is None else merged.apply(design.aliased)
+    return Query(merged.apply(design.coefficients), picks, offset, design.natural, aliased)
 
 
 def product(settings: Query, rows: Query) -> Query:

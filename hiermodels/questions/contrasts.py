@@ -71,11 +71,15 @@ def _comparisons(
     return comparisons
 
 
+def _differences(found: Average, pairs: np.ndarray) -> Average:
+    return replace(found, weights=found.weights[pairs[0]] - found.weights[pairs[1]]).collapsed()
+
+
 def _exact_differences(solution: Solution, found: Average, pairs: np.ndarray, probs: np.ndarray) -> Compared | None:
     """Where each difference is one linear function, as that of two arms in a normal model is, it needs no draws."""
     if not solution.layout.link.is_identity or found.averaged or solution.conditional.has_ties:
         return None
-    if (query := replace(found, weights=found.weights[pairs[0]] - found.weights[pairs[1]]).collapsed().query) is None:
+    if (query := _differences(found, pairs).query) is None:
         return None
     query = query.on_link()
     higher = summaries.chance(solution, query, 0.0, below=False)
@@ -92,6 +96,31 @@ def compare(
     is_mean: bool = True,
 ) -> Compared:
     """``pairs`` has two rows of positions among the cells. A ratio that means nothing is left out."""
+    compared = _compare(solution, found, pairs, probs, scale, kinds, is_mean)
+    if (both := found.is_estimable(solution.layout)[pairs].all(axis=0)).all():
+        return compared
+    # A linear difference may be estimable even so, where the two cells lack the same thing.
+    difference = both
+    if solution.layout.link.is_identity and not scales.is_curved(scale):
+        difference = _differences(found, pairs).is_estimable(solution.layout)
+    return Compared(
+        {
+            name: np.where(difference if name == DIFFERENCE else both, x, np.nan)
+            for name, x in compared.summaries.items()
+        },
+        *(np.where(difference, chances, np.nan) for chances in compared[1:]),
+    )
+
+
+def _compare(
+    solution: Solution,
+    found: Average,
+    pairs: np.ndarray,
+    probs: np.ndarray,
+    scale: Scale,
+    kinds: tuple[str, ...],
+    is_mean: bool,
+) -> Compared:
     scale = scales.of_values(scale, solution.hierarchy, is_mean)
     wanted = {name: own for name, own in _comparisons(solution, found, pairs, scale, is_mean).items() if name in kinds}
     exact = None if scales.is_curved(scale) else _exact_differences(solution, found, pairs, probs)

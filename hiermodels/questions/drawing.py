@@ -88,7 +88,11 @@ def exact_query(solution: Solution, average: Average) -> Query | None:
 
 
 def summarise(solution: Solution, average: Average, probs: np.ndarray) -> np.ndarray:
-    """Quantiles, mean and sd of each cell."""
+    """Quantiles, mean and sd of each cell, or NaN if the data cannot estimate it."""
+    return np.where(average.is_estimable(solution.layout), _summarise(solution, average, probs), np.nan)
+
+
+def _summarise(solution: Solution, average: Average, probs: np.ndarray) -> np.ndarray:
     if (query := exact_query(solution, average)) is not None:
         return summaries.of_query(solution, query, probs)
     most = 10 * DRAWS if len(average) == 1 else DRAWS

@@ -163,6 +163,10 @@ def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
     summary = (
         _averaged_effect(words, name) if meaning.across else summaries.of_parameter(words.solution, name, words.probs)
     )
+    # Where the design cannot estimate the average, the coefficient still holds at the others' reference.
+    if np.isnan(summary[1]):
+        summary = summaries.of_parameter(words.solution, name, words.probs)
+        meaning = meaning._replace(levels=meaning.where, across=())
     estimate = _estimate(words, summary, words.step_scale, words.step_unit)
     first, *others = map(words.step, meaning.steps)
     quantity = words.name(meaning.effect) if meaning.effect and len(words.layout.effects) > 1 else words.step_name
@@ -199,7 +203,7 @@ def _curve(words: Wording, column: str) -> str:
 def coefficients(words: Wording, most: int) -> list[str]:
     """Per what unit, and against which reference level. For counts they are odds or rate ratios."""
     curves = dict.fromkeys(column for meaning in words.coefficients.values() for column in meaning.curves)
-    plain = {name: meaning for name, meaning in words.coefficients.items() if meaning.steps and not meaning.curves}
+    plain = {name: own for name, own in words.coefficients.items() if own.steps and own.is_estimable and not own.curves}
     sentences = [_curve(words, column) for column in curves]
     sentences += [_coefficient(words, name, plain[name]) for name in list(plain)[:most]]
     if len(plain) > most:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, special
 
 from hiermodels.data.layout import Term
 from hiermodels.data.scope import Options, Scope
@@ -17,6 +17,8 @@ from hiermodels.questions.solution import Solution
 
 def _test(draws: np.ndarray) -> tuple[int, float, float]:
     """The degrees of freedom, the squared Mahalanobis distance of zero from the mean, and its tail probability."""
+    if not draws.shape[1]:
+        return 0, np.nan, np.nan
     # In units of their own sds, so that the covariance is well scaled whatever the covariates' units.
     draws = draws / draws.std(axis=0)
     mean, precision = draws.mean(axis=0), np.linalg.inv(np.atleast_2d(np.cov(draws.T)))
@@ -26,11 +28,14 @@ def _test(draws: np.ndarray) -> tuple[int, float, float]:
 
 
 def _tests(solution: Solution, scope: Scope, term: Term) -> list[tuple[int, float, float]]:
-    """One for each cell."""
+    """One for each cell, of the combinations of the term's steps that the design can estimate."""
     changes = average(solution, scope, term, on_link=True)
     steps = np.arange(len(changes)).reshape(len(scope), -1).T
+    lacking = changes.weights @ solution.layout.inestimable(changes.rows)
+    draws = (block[:, :, i] for block in drawing.in_blocks(solution, changes, steps) for i in range(block.shape[2]))
     return [
-        _test(block[:, :, i]) for block in drawing.in_blocks(solution, changes, steps) for i in range(block.shape[2])
+        _test(own @ linalg.null_space(lacking[cell].T, 1e-7) if lacking[cell].any() else own)
+        for own, cell in zip(draws, steps.T, strict=True)
     ]
 
 

@@ -64,7 +64,7 @@ def outcome(solution: Solution) -> str:
         return f"mean {layout.mean_name}"
     if layout.weighted_by:
         return f"rate ({layout.outcome_name} / {layout.weighted_by})"
-    return f"probability of {layout.outcome_name}" if layout.link.support[1] == 1 else f"mean {layout.outcome_name}"
+    return f"{'probability of' if layout.link.support[1] == 1 else 'mean'} {solution.hierarchy.outcome_words}"
 
 
 def of_unit(layout: Layout, effect: Effect) -> str:

@@ -51,6 +51,8 @@ def request(solution: Solution, new_data: Any, effect: bool, to_compare: bool = 
         name = solution.layout.labels(solution.layout.effect()).name
         new = listing(rows.frame[name][~rows.seen].unique().tolist()) if name in rows.frame else None
         solution.require_population(f"Predicting for a new group ({new or f'new_data has no column {name!r}'})")
+    if (lacking := np.flatnonzero(solution.layout.inestimable(rows.query).any(axis=1))).size:
+        warn(f"The fitted data lack the combination of categories in {table.place(lacking[0])}, so its answer is NaN.")
     for note in rows.notes + (_separate_groups(solution, table, rows) if to_compare else []):
         warn(note)
     frame = pd.DataFrame(tables.beside(dict(rows.frame.items()), OWN_COLUMNS), index=rows.frame.index)
@@ -67,7 +69,13 @@ def predict(solution: Solution, rows: Request, probs: np.ndarray, effect: bool, 
         summary = summaries.of_observations(solution, rows.query[first], rows.size[first], probs)
         if solution.hierarchy.likelihood.discrete:
             summary, extra, scale = summary[:-1], {"p_zero": summary[-1][codes]}, None
-    return rows.frame.assign(seen=rows.seen, **ladder.five(scales.summary(summary, scale)[:, codes]), **extra)
+    columns = ladder.five(scales.summary(summary, scale)[:, codes]) | extra
+    return rows.frame.assign(seen=rows.seen, **{name: _if_estimable(solution, rows, x) for name, x in columns.items()})
+
+
+def _if_estimable(solution: Solution, rows: Request, values: np.ndarray) -> np.ndarray:
+    lacking = solution.layout.inestimable(rows.query).any(axis=1)
+    return np.where(lacking, np.nan, values) if lacking.any() else values
 
 
 def _joint_draws(
@@ -80,7 +88,8 @@ def _joint_draws(
     def simulate(own: Points, start: int) -> np.ndarray:
         rng = solution.rng("predicted rows", *key, start)
         means = solution.conditional.draw(own, rows.query, rng)
-        return use(means if effect else solution.hierarchy.likelihood.simulate(own, means, rows.size, rng))
+        draws = means if effect else solution.hierarchy.likelihood.simulate(own, means, rows.size, rng)
+        return use(_if_estimable(solution, rows, draws))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
     parts = arrays.chunks(draws, min(len(rows.query), max(len(rows.query) // 8, arrays.CHUNK_VALUES // 16)))

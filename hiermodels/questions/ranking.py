@@ -75,7 +75,9 @@ def within(solution: Solution, column: str | None, time: Any, options: Options) 
     subject = f"each {column} by its {effect.label if term else meaning.outcome(solution)}"
     text = meaning.of(solution, scope, subject, [column, *(term.predictors if term else ())])
     index = meaning.answer({}, scope.labels(), text).index
-    return Field(average(solution, scope, term), scope.strata(column), index, np.ones(len(scope), bool), True, text)
+    if not (found := average(solution, scope, term)).is_estimable(layout).all():
+        raise DataError(f"The data lack some of these combinations, so {column!r} has no ranks. See means(by=...).")
+    return Field(found, scope.strata(column), index, np.ones(len(scope), bool), True, text)
 
 
 def _rank_draws(groups: int) -> int:

@@ -72,6 +72,8 @@ def simulate(
         frame = _with_grouping_columns(layout, frame)
     else:
         frame, rows, size = layout.planned(layout.open(new_data))
+        if layout.inestimable(rows).any():
+            raise ValueError("The model has no coefficient for some of these rows' combinations. Leave them out.")
     with np.errstate(all="ignore"):
         points: Points = hierarchy.integrator.draw_integrated(hierarchy.stated(values), rng)
         means = hierarchy.conditional.draw(points, _in_new_groups(hierarchy, rows), rng)
@@ -80,7 +82,7 @@ def simulate(
         stated = ", ".join(f"{name} = {value:.3g}" for name, value in values.items())
         raise ValueError(f"With {stated}, some outcomes are too large to hold. Use smaller values or narrower priors.")
     found = frame.assign(
-        **layout.outcome_columns(outcome.astype(np.int64) if hierarchy.likelihood.discrete else outcome)
+        **layout.outcome_columns(outcome.astype(np.int64) if hierarchy.likelihood.discrete else outcome, size)
     )
     found.attrs["values"] = values
     return found

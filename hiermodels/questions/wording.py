@@ -86,7 +86,7 @@ class Wording:
         self.prob, self.probs, self.percent = prob, ladder.interval(prob), f"{100 * prob:g}%"
         self.scale, self.link = scale, self.hierarchy.likelihood.link
         self.given_outcome, self.given_unit = outcome, unit
-        self.outcome = outcome or (self.layout.mean_name if self.link.is_identity else self.layout.outcome_name)
+        self.outcome = outcome or (self.layout.mean_name if self.link.is_identity else self.hierarchy.outcome_words)
 
     @cached_property
     def coefficients(self) -> dict[str, Meaning]:
@@ -111,11 +111,8 @@ class Wording:
         return list(dict.fromkeys(found))
 
     def noun(self, effect: Effect) -> str:
-        """What one group is called. One of "district:school" is a school, unless another factor is."""
-        name = str(self.layout.labels(effect).name)
-        factors = {other.factor for other in self.layout.effects.values()}
-        outer, _, inner = name.rpartition(":")
-        return inner if outer in factors and inner not in factors else name
+        """What one group is called. One of "school:year" is not a year, so it keeps the whole name."""
+        return str(self.layout.labels(effect).name)
 
     # Quantities
 
@@ -201,7 +198,9 @@ class Wording:
                 return f"{self.ratio} for {self.outcome} against {typical}{steps}"
             return f"difference from {typical} in {'the change in ' if meaning.steps else ''}{self.step_name}{steps}"
         if not self.link.is_identity:
-            return self.mean_name if self.given_outcome or self.unit else f"rate ({effect.label})"
+            return (
+                self.mean_name if self.given_outcome or self.unit or self.hierarchy.event else f"rate ({effect.label})"
+            )
         if len(self.layout.effects) == 1:
             return self._measured(self.given_outcome or effect.label)
         times = float(np.ptp(self.layout.fitted.weights[:, -1]))
@@ -244,6 +243,8 @@ class Wording:
     # Parameters
 
     def _coefficient_words(self, meaning: Meaning) -> str:
+        if not meaning.is_estimable:
+            return "depends on which columns were dropped: see means()"
         if meaning.curves:
             return f"part of the curve in {joined(list(dict.fromkeys(meaning.curves)))}"
         if self.scale == "exp":

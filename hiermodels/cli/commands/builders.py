@@ -151,6 +151,8 @@ def multilevel(
     *,
     family: str = "normal",
     trials: str | None = None,
+    failures: str | None = None,
+    weights: str | None = None,
     exposure: str | None = None,
     expected: str | None = None,
     se: str | None = None,
@@ -166,7 +168,9 @@ def multilevel(
         file: The data, or - for standard input.
         formula: In lme4's notation and in quotes, as in 'maths ~ ses + (1 | school)'.
         family: normal, binomial, poisson or negative-binomial.
-        trials: For binomial, the column of trials. Leave it out for rows of 0 or 1.
+        trials: For binomial, the column of trials. Leave it out for rows of 0 or 1, or of two levels.
+        failures: For binomial, the column of failures, in place of --trials.
+        weights: For a binomial proportion, the column of its trials.
         exposure: For poisson and negative-binomial, the column of time or population at risk.
         expected: The column of predicted risks for binomial, or of expected events for the other counts.
         se: For normal, the column of each row's known standard error.
@@ -177,6 +181,7 @@ def multilevel(
     if "~" in str(file) and "~" not in formula:
         raise ValueError("The file comes first and the formula second: multilevel data.csv 'y ~ x + (1 | g)'.")
     columns = {"trials": trials, "exposure": exposure, "expected": expected, "se": se, "variance": variance}
+    columns |= {"failures": failures, "weights": weights}
     choices = {"formula": formula, "family": family, "population": population.replace("-", "_"), "nu": nu}
     return _analyse("multilevel", file, modelling or Formula(), common, choices | columns)
 

@@ -3,7 +3,8 @@
 ``poly`` is orthonormal over the fitted values, by the three-term recurrence (Kennedy and Gentle, 1980, Statistical
 Computing, pp. 343-344). ``bs`` is the B-spline basis without its first function, with knots at quantiles. ``ns`` is the
 part of that space with no curvature at the two boundary knots, and goes on as a straight line beyond them (Hastie,
-1992, chapter 7 of Statistical Models in S).
+1992, chapter 7 of Statistical Models in S). Where ties would make two knots one, the quantiles are those of the
+distinct values.
 """
 
 from collections.abc import Callable, Mapping
@@ -81,10 +82,12 @@ def _spline(x: np.ndarray, natural: bool, options: Mapping[str, Any]) -> Callabl
     if not len(inside):
         raise UnsuitableError(f"No value lies between the boundary knots, {low:g} and {high:g}.")
     count = options["df"] - (1 if natural else degree)
-    inner = options.get("knots") or np.quantile(inside, np.linspace(0, 1, count + 2)[1:-1])
+    shares = np.linspace(0, 1, count + 2)[1:-1]
+    inner = options.get("knots") or np.quantile(inside, shares)
+    if "knots" not in options and np.any(np.diff([low, *inner, high]) <= 0):
+        inner = np.quantile(np.unique(inside), shares)
     if np.any(np.diff([low, *inner, high]) <= 0):
-        advice = "" if "knots" in options else " Too many values are tied: lower df, or give knots=c(...)."
-        raise UnsuitableError(f"The knots must differ, and lie strictly between {low:g} and {high:g}.{advice}")
+        raise UnsuitableError(f"The knots must differ, and lie strictly between {low:g} and {high:g}.")
     knots = np.concatenate([np.full(degree + 1, low), inner, np.full(degree + 1, high)])
     weights = np.eye(count + degree + 1)[:, 1:]
     if not natural:

@@ -11,14 +11,12 @@ from hiermodels.data.formula import limits
 from hiermodels.data.formula.coding import CodedTerm
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
-from hiermodels.data.regression import INTERCEPT, Factor
+from hiermodels.data.regression import Factor
 from hiermodels.errors import DataError, listing
-from hiermodels.limits import MAGNITUDE
-from hiermodels.maths.arrays import chunks, determines, distinct_rows
+from hiermodels.maths.arrays import determines, distinct_rows
 
-# An eigenvalue of a correlation matrix below this is rounding error: a column follows from the rest to six digits.
-_SINGULAR = 1e-12
 _LEVELS_EXAMINED = 20_000
+_MOST_RECURRING = 5
 
 
 def check_size(rows: int, fixed: Sequence[CodedTerm], varying: Mapping[str, Sequence[CodedTerm]]) -> None:
@@ -46,51 +44,12 @@ def check_size(rows: int, fixed: Sequence[CodedTerm], varying: Mapping[str, Sequ
         )
 
 
-def check_columns(columns: np.ndarray, names: Sequence[str], has_intercept: bool, factor: str | None = None) -> None:
-    """Refuse repeated, constant and collinear columns, among the coefficients or one ``factor``'s effects."""
-    what = "columns" if factor is None else f"effects of {factor!r}"
+def check_names(names: Sequence[str], factor: str | None = None) -> None:
+    """Refuse a repeated column, among the coefficients or one ``factor``'s effects."""
     if twice := [name for name, count in Counter(names).items() if count > 1]:
+        what = "columns" if factor is None else f"effects of {factor!r}"
         advice = "Keep one, or rename a column." if factor is None else "Keep one: (0 + x | g) has no intercept."
         raise DataError(f"Among the {what}, the formula gives {listing(twice)} twice. {advice}")
-    own = [j for j, name in enumerate(names) if not (has_intercept and name in (INTERCEPT, "1"))]
-    if not own:
-        return
-    low, high = columns.min(axis=0), columns.max(axis=0)
-    size = np.maximum(np.abs(low), np.abs(high))
-    for j in own:
-        if not size[j] <= MAGNITUDE:
-            raise DataError(f"{names[j]!r} has values past {MAGNITUDE:g} in size. Give its columns in larger units.")
-        if size[j] == 0 and ":" in names[j]:
-            raise DataError(
-                f"{names[j]!r} is zero in every row: the data lack that combination. Leave the interaction out, or "
-                "make one category of the combinations that occur."
-            )
-        # Numbers that differ by rounding alone count as equal.
-        if high[j] - low[j] <= 1e-14 * size[j]:
-            raise DataError(f"{names[j]!r} is constant, so its effect cannot be estimated. Leave it out.")
-    if factor is None and len(names) > len(columns):
-        raise DataError(f"The formula needs {len(names)} coefficients, and there are only {len(columns)} rows.")
-
-    centre = columns.mean(axis=0) if has_intercept else np.zeros(len(names))
-    products = np.zeros((len(names), len(names)))
-    for rows in chunks(len(columns), min(len(names), 32)):
-        block = (columns[rows] - centre) / size
-        products += block.T @ block
-    products = products[np.ix_(own, own)]
-    spread = np.sqrt(np.diag(products))
-    variances, directions = np.linalg.eigh(products / np.outer(spread, spread))
-    tangled = np.linalg.norm(directions[:, variances < _SINGULAR], axis=1) > 1e-4
-    if tangled.any():
-        found = [names[j] for j in np.array(own)[tangled]]
-        raise DataError(f"The {what} {listing(found)} are collinear: one follows from the rest. {_cure(found)}")
-
-
-def _cure(names: Sequence[str]) -> str:
-    if all("]:" in name and name.endswith("]") for name in names):
-        return "For an interaction of categories, write a * b, or 0 + a:b."
-    if any(sign in name for name in names for sign in ("**", "^", "poly(")):
-        return "Leave one out. For powers of a number far from zero, write poly(x, 3), or subtract a typical value."
-    return "Leave one out."
 
 
 def check_factors(factors: Sequence[Factor], fixed: Sequence[CodedTerm], rows: Rows) -> None:
@@ -179,9 +138,9 @@ def nesting_notes(groupings: Sequence[tuple[str, ...]], rows: Rows) -> list[str]
 
 
 def _looks_nested(outer: np.ndarray, inner: np.ndarray) -> bool:
-    """Whether inner labels restart in each outer level (1, 2, 3; 1, 2), or a few recur with several rows each.
+    """Whether inner labels restart in outer levels of unlike sizes (1, 2, 3; 1, 2), or a few recur with several rows.
 
-    A full table with one row a cell, such as plates by samples, is a crossed design.
+    A table that is nearly full is a crossed design if it has one row a cell or many labels, as subjects by items do.
     """
     if determines(inner, outer) or determines(outer, inner):
         return False
@@ -189,7 +148,6 @@ def _looks_nested(outer: np.ndarray, inner: np.ndarray) -> bool:
     owner, label = np.divmod(pd.unique(outer * labels + inner), labels)
     counts = np.bincount(owner)
     restarts = np.bincount(owner, label) == counts * (counts - 1) / 2
-    ragged = np.sum(restarts & (counts < labels)) >= 2
-    replicated = len(outer) >= 1.5 * len(owner)
-    few_recur = labels <= 12 and counts.mean() >= labels / 2
-    return bool((restarts.mean() >= 0.8 and (ragged or replicated)) or (replicated and few_recur))
+    is_ragged = restarts.mean() >= 0.8 and np.mean(counts == labels) < 0.5 and counts.mean() < 0.9 * labels
+    few_recur = labels <= _MOST_RECURRING and counts.mean() >= labels / 2 and len(outer) >= 1.5 * len(owner)
+    return bool(is_ragged or few_recur)

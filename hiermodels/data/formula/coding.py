@@ -1,4 +1,4 @@
-"""Terms as named columns, with R's treatment coding.
+"""Terms as named columns, with R's treatment coding, or its sum coding where C(x, Sum) asks for that.
 
 A category in a term loses its reference level if the rest of that term is already in the model, since the earlier
 columns then stand for that level. Otherwise it keeps every level (Chambers and Hastie, 1992, Statistical Models in S,
@@ -21,6 +21,7 @@ from hiermodels.data.labels import locate
 from hiermodels.data.regression import INTERCEPT
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.maths.arrays import chunks
+from hiermodels.priors import column_units
 
 _PARAMETERS = re.compile(rf"{INTERCEPT}|1|sigma|dispersion|coefficients|(tau|rho)(\[.*\|.*\])?")
 
@@ -32,15 +33,29 @@ class Part(NamedTuple):
     kept: np.ndarray
     labels: pd.Index | None
 
+    @property
+    def sums_to_zero(self) -> bool:
+        """Then the level that has no column is −1 in all the others."""
+        return self.labels is not None and len(self.kept) < len(self.labels) and _is_sum(self.variable)
+
+    def indicators(self, codes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        found = codes[:, None] == levels
+        if not self.sums_to_zero:
+            return found
+        return 1.0 * found - (codes == np.setdiff1d(np.arange(len(self.kept) + 1), self.kept))[:, None]
+
     def names(self) -> list[str]:
         if self.labels is not None:
-            return [f"{self.variable.name}[{label}]" for label in self.labels[self.kept]]
+            return [f"{self.variable.name}[{'S.' * self.sums_to_zero}{label}]" for label in self.labels[self.kept]]
         return [self.variable.name] if len(self.kept) == 1 else [f"{self.variable.name}[{k + 1}]" for k in self.kept]
 
 
 @dataclass(frozen=True, eq=False)
 class CodedTerm:
+    """``dropped`` are the positions of any of its columns that the design aliases."""
+
     parts: tuple[Part, ...]
+    dropped: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -48,7 +63,7 @@ class CodedTerm:
 
     @property
     def width(self) -> int:
-        return math.prod(len(part.kept) for part in self.parts)
+        return math.prod(len(part.kept) for part in self.parts) - len(self.dropped)
 
     @property
     def categories(self) -> list[str]:
@@ -63,7 +78,8 @@ class CodedTerm:
     def layout(self) -> tuple[np.ndarray, ...]:
         """For each part, which of its columns goes into each of the term's."""
         shape = [len(part.kept) for part in self.parts]
-        return np.unravel_index(np.arange(self.width), shape, order="F") if shape else ()
+        kept = np.delete(np.arange(math.prod(shape)), self.dropped)
+        return np.unravel_index(kept, shape, order="F") if shape else ()
 
 
 class Values(NamedTuple):
@@ -103,7 +119,7 @@ def reference_level(variable: Variable, rows: Rows) -> int:
         )
     asked = [level for level in (variable.options.get("reference"), rows.reference.get(name)) if level is not None]
     if not asked:
-        return 0
+        return len(labels) - 1 if _is_sum(variable) else 0
     found = locate(labels, asked)
     if found.min() < 0:
         level, known = asked[found.argmin()], labels.tolist()
@@ -128,10 +144,39 @@ def matrix(terms: Sequence[CodedTerm], values: Values) -> np.ndarray:
                     with np.errstate(all="ignore"):
                         block = block * values.numeric[part.variable][rows][:, own]
                 elif part.labels is not None and part.variable.name in values.codes:
-                    block = block * (values.codes[part.variable.name][rows, None] == own)
+                    block = block * part.indicators(values.codes[part.variable.name][rows], own)
             columns[rows, start : start + term.width] = block
             start += term.width
     return columns
+
+
+def names(terms: Sequence[CodedTerm], intercept: str) -> tuple[str, ...]:
+    return tuple(name for term in terms for name in term.column_names(intercept))
+
+
+def prior_units(terms: Sequence[CodedTerm], values: Values) -> np.ndarray:
+    """The unit of the prior on each column's coefficient. An interaction's is the product of its parts'."""
+    known: dict[tuple[Variable, int], np.ndarray] = {}
+
+    def of_part(part: Part) -> np.ndarray:
+        if part.labels is None:
+            return column_units(values.numeric[part.variable])
+        if not part.sums_to_zero:
+            return np.full(len(part.kept), 0.5)
+        return column_units(part.indicators(values.codes[part.variable.name], part.kept))
+
+    found = [np.zeros(0)]
+    for term in terms:
+        found.append(np.ones(term.width))
+        for part, own in zip(term.parts, term.layout(), strict=True):
+            if (key := (part.variable, len(part.kept))) not in known:
+                known[key] = of_part(part)
+            found[-1] *= known[key][own]
+    return np.concatenate(found)
+
+
+def _is_sum(variable: Variable) -> bool:
+    return variable.options.get("contr") == "sum"
 
 
 def _unreserved(name: str) -> str:

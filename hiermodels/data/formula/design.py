@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import labels
-from hiermodels.data.formula import checks, coding
-from hiermodels.data.formula.coding import CodedTerm
+from hiermodels.data.formula import aliasing, checks, coding
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.scheme import Scheme
 from hiermodels.data.formula.terms import GroupTerm
@@ -47,9 +46,10 @@ class FormulaDesign:
         values = scheme.values(len(rows), rows.numbers, {name: own.codes for name, own in rows.labelled.items()})
 
         self.outcome, self.offset = rows.outcome, scheme.offset(values)
-        self.columns = coding.matrix(scheme.fixed, values)
-        self.coefficients = _names(scheme.fixed, INTERCEPT)
-        checks.check_columns(self.columns, self.coefficients, INTERCEPT in self.coefficients)
+        checks.check_names(coding.names(scheme.fixed, INTERCEPT))
+        scheme.fixed, self.columns, scheme.dropped, scheme.aliases, note = aliasing.reduce(scheme.whole, values)
+        self.coefficients, self._dropped_notes = coding.names(scheme.fixed, INTERCEPT), [note]
+        self.units = coding.prior_units(scheme.fixed, values)
         self.variables, self.groupings = scheme.variables, scheme.groupings
         self.factors = tuple(
             self._factor(name, groups, values)
@@ -58,21 +58,25 @@ class FormulaDesign:
         checks.check_factors(self.factors, scheme.fixed, rows)
         if residual:
             checks.check_residual(self.outcome, self.factors, len(self.coefficients))
-        self.notes = (*rows.notes, *scheme.describe(), *checks.nesting_notes(list(self.groupings.values()), rows))
+        nesting = checks.nesting_notes(list(self.groupings.values()), rows)
+        self.notes = (*rows.notes, *scheme.describe(), *filter(None, self._dropped_notes), *nesting)
 
     def _factor(self, name: str, groups: Sequence[GroupTerm], values: coding.Values) -> Factor:
         codes, found = labels.combine(parts) if len(parts := self._labelled(name)) > 1 else parts[0]
         codes, order = pd.factorize(codes)
-        terms = self.scheme.varying[name]
-        columns, effects = coding.matrix(terms, values), _names(terms, "1")
-        checks.check_columns(columns, effects, "1" in effects, name)
+        whole, terms = iter(self.scheme.varying[name]), []
+        checks.check_names(coding.names(self.scheme.varying[name], "1"), name)
         blocks: list[tuple[int, ...]] = []
-        remaining, start = iter(terms), 0
+        columns: list[np.ndarray] = []
         for group in groups:
-            own = range(start, start + sum(next(remaining).width for _ in group.terms))
+            reduced, start = aliasing.reduce([next(whole) for _ in group.terms], values, name), sum(map(len, blocks))
+            own = range(start, start + reduced.columns.shape[1])
             blocks += [tuple(own)] if group.correlated else [(j,) for j in own]
-            start = own.stop
-        return Factor(name, found[order], codes, columns, effects, tuple(blocks))
+            terms += reduced.terms
+            columns.append(reduced.columns)
+            self._dropped_notes.append(reduced.note)
+        self.scheme.varying[name] = terms
+        return Factor(name, found[order], codes, np.hstack(columns), coding.names(terms, "1"), tuple(blocks))
 
     def _labelled(self, factor: str) -> list[tuple[np.ndarray, pd.Index]]:
         return [self.rows.labelled[name] for name in self.groupings[factor]]
@@ -81,8 +85,4 @@ class FormulaDesign:
         """With each row's trials or known variance, and an offset to add to the formula's own."""
         if self.offset is not None:
             offset = self.offset if offset is None else self.offset + offset
-        return Regression(self.outcome, size, offset, self.columns, self.coefficients, self.factors)
-
-
-def _names(terms: Sequence[CodedTerm], intercept: str) -> tuple[str, ...]:
-    return tuple(name for term in terms for name in term.column_names(intercept))
+        return Regression(self.outcome, size, offset, self.columns, self.coefficients, self.factors, self.units)

@@ -36,18 +36,18 @@ _BASES = ("poly", "bs", "ns")
 # Each function's options after its first argument, in R's order.
 _OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_POINTWISE, "center", "offset"], ()),
-    **dict.fromkeys(_CATEGORIES, ("reference",)),
+    **dict.fromkeys(_CATEGORIES, ("reference", "contr")),
     "scale": ("center", "scale"),
     "poly": ("degree", "raw"),
     "bs": ("df", "knots", "degree", "Boundary.knots"),
     "ns": ("df", "knots", "Boundary.knots"),
 }
+_CODINGS = {"Sum": "sum", "sum": "sum", "contr.sum": "sum", "Treatment": "treatment", "contr.treatment": "treatment"}
 _TRUTH = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
 _INSTEAD = {
-    "cbind": "For successes out of trials, put the successes before '~', and give family='binomial' and trials=.",
+    "cbind": "It goes alone before '~', as cbind(successes, failures).",
     "s": "For a smooth curve, write ns(x, df=4).",
     "relevel": "To choose the reference, write C(x, reference='level').",
-    "Treatment": "To choose the reference, write C(x, reference='level').",
 }
 
 # What center(), scale() and the bases learn from the fitted data, by the key of their node.
@@ -79,6 +79,12 @@ class Variable:
             return self.options["degree"]
         return self.options["df"] if self.function in _BASES else 1
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it only adds, subtracts and shifts its columns, as I(x - group_mean(x, g)) does."""
+        plain = ("name", "number", "sum", "sign", "parentheses")
+        return all(node.kind in plain or node.value in ("I", "center") for node in self.node.walk())
+
     def values(self, numbers: Mapping[str, np.ndarray], memory: Memory) -> np.ndarray:
         """Shape (rows, width). The first call with a ``memory`` fits, and later ones reuse what was fitted."""
         x = evaluate(self.argument, numbers, memory)
@@ -94,10 +100,10 @@ class Variable:
 
 
 def variable(node: Node) -> Variable:
-    """Check a name or a call, without any data."""
+    """Check a name, a call or some arithmetic, without any data."""
     if node.kind == "name":
         return Variable(node.key, node.value, "column", node, node, {})
-    argument, options = _arguments(node)
+    argument, options = _arguments(node) if node.kind == "call" else (node, {})
     if node.value in _CATEGORIES:
         if argument.kind != "name":
             raise argument.error(f"{node.value}() takes the name of one column.")
@@ -204,11 +210,16 @@ def _arguments(call: Node) -> tuple[Node, dict[str, Any]]:
         known = f"The functions are {', '.join(_OPTIONS)}."
         advice = _INSTEAD.get(call.value) or f"{did_you_mean(call.value.split('.')[-1], _OPTIONS)} {known}".strip()
         raise call.error(f"There is no function {call.value!r}. {advice}")
+    if not call.parts:
+        raise call.error(f"{call.value}() needs a column.")
     first, *rest = call.parts
     if first.kind == "keyword":
         raise first.error(f"The first argument of {call.value}() is a column, with no keyword.")
     names, options = _OPTIONS[call.value], dict[str, Any]()
     for part in rest:
+        if call.value in _CATEGORIES and (coding := _coding(part)):
+            options |= coding
+            continue
         unused = [name for name in names if name not in options]
         name, value = (part.value, part.parts[0]) if part.kind == "keyword" else (next(iter(unused), ""), part)
         name = "reference" if name == "ref" else name
@@ -217,6 +228,21 @@ def _arguments(call: Node) -> tuple[Node, dict[str, Any]]:
             raise part.error(f"{call.value}() takes {takes}.")
         options[name] = _option(name, value)
     return first, options
+
+
+def _coding(node: Node) -> dict[str, Any] | None:
+    """The options for Sum, contr.sum or Treatment('b'), as patsy and R spell them."""
+    is_named = node.kind == "keyword" and node.value == "contr"
+    node = node.parts[0] if is_named else node
+    # In quotes, a name such as "Sum" is a level.
+    if node.value in _CODINGS and (node.kind in ("name", "call") or is_named or "." in node.value):
+        options = {"contr": _CODINGS[node.value]}
+        for level in node.parts[:1]:
+            options["reference"] = _option("reference", level.parts[0] if level.kind == "keyword" else level)
+        return options
+    if is_named or node.value.startswith("contr.") or (node.kind == "name" and node.value in ("Helmert", "Poly")):
+        raise node.error("The codings are Treatment and Sum. For other contrasts, use pairwise() or contrast().")
+    return None
 
 
 def _option(name: str, node: Node) -> Any:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from hiermodels.data import dates, labels
 from hiermodels.data.categories import level_order, refuse_stray_spellings
-from hiermodels.data.dataset import NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
+from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
+from hiermodels.data.formula import group_means, trials
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
@@ -19,6 +20,7 @@ from hiermodels.data.table import Table, open_table
 from hiermodels.data.totals import without_totals
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 from hiermodels.io import header
+from hiermodels.maths.arrays import distinct_rows
 
 _AMOUNT = r"\s*[-+]?(?:[$€£¥]\s*[\d.,]+|[\d.,]+\s*[%$€£¥])\s*"
 
@@ -65,19 +67,24 @@ def read(
     # The column to blame for each role, and what each numeric column must hold.
     blamed = {"outcome": parsed.outcome.columns[0]} | role_columns
     kinds = {name: kind_of(table, name) for name in parsed.outcome.columns}
+    kinds |= dict.fromkeys(parsed.failures.columns if parsed.failures else (), COUNT)
     kinds |= {str(name): kind for name, kind in others.values()}
     if parsed.outcome.function == "column":
         kinds[parsed.outcome.name] = outcome_kind
     given_rows = len(table)
-    measured = {name: (name, kind) for name, kind in kinds.items()}
+    # A total does not add up proportions.
+    measured = {name: (name, kind) for name, kind in kinds.items() if kind is not trials.PROPORTION}
     table, notes = without_totals(table, parsed.grouping_columns, measured, totals)
 
     declared = [categorical] if isinstance(categorical, str) else [] if categorical is None else list(categorical)
     bare = _bare_categories(table, parsed, declared)
-    categories = list(dict.fromkeys([*bare, *(own.name for own in parsed.predictors if own.function == "category")]))
-    numeric = [own for own in parsed.predictors if own.function != "category"]
+    variables = [own for own in parsed.variables_read if own.name not in parsed.means]
+    categories = list(dict.fromkeys([*bare, *(own.name for own in variables if own.function == "category")]))
+    numeric = [own for own in variables if own.function != "category"]
     numeric = [own for own in numeric if own.function != "column" or own.name not in bare]
-    kinds |= {name: kind_of(table, name) for own in numeric for name in own.columns if name not in kinds}
+    kinds |= {
+        name: kind_of(table, name) for own in numeric for name in own.columns if name not in (*kinds, *parsed.means)
+    }
     for name in (own.name for own in numeric if own.function == "column" and kinds[own.name] is NUMBER):
         kinds[name] = replace(NUMBER, expected=f"{NUMBER.expected}; for categories, write C({quote(name)})")
     label_columns = list(dict.fromkeys(categories + parsed.grouping_columns))
@@ -85,6 +92,7 @@ def read(
 
     def all_rules(numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
         yield from undefined([parsed.outcome, *numeric], numbers, {})
+        yield from trials.rules(parsed, role_columns, numbers)
         outcome = evaluate(parsed.outcome.argument, numbers, {})
         if parsed.outcome.function != "column":
             expected = f"a value for which {parsed.outcome.name} is {outcome_kind.expected}"
@@ -101,16 +109,32 @@ def read(
         refuse_stray_spellings(table, name)
     labelled = {name: _labelled(table, name, shortened=len(table) < given_rows) for name in label_columns}
     notes += [note for name in label_columns for note in labels.doubts(labelled[name].labels)]
+    numbers, given_roles = dict(checked.values), dict(role_columns)
+    if size := trials.column(parsed, role_columns, wanted):
+        given_roles["trials"] = size
+        numbers |= {} if size in numbers else {size: trials.added_up(parsed, role_columns, numbers)}
+    numbers |= _group_means(parsed, numbers, labelled, given_roles)
     return Rows(
         formula=formula,
-        numbers=checked.values,
+        numbers=numbers,
         labelled=labelled,
-        roles=role_columns,
+        roles=given_roles,
         categorical=tuple(bare),
         reference=_references(reference, categories, list(kinds)),
         dated=tuple(name for name, kind in kinds.items() if kind.time and table.holds_dates(name)),
         notes=(*checked.notes, *notes),
     )
+
+
+def _group_means(
+    formula: Formula, numbers: Mapping[str, np.ndarray], labelled: Mapping[str, Labelled], roles: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    size, found = roles.get("trials") or roles.get("exposure"), {}
+    for name, mean in formula.means.items():
+        groups = distinct_rows([labelled[column].codes for column in mean.group])[1]
+        weights = numbers[size] if size else np.ones(len(groups))
+        found[name] = group_means.averaged(mean.by_row(numbers, labelled), groups, weights)
+    return found
 
 
 def kind_of(table: Table, name: str) -> Kind:
@@ -133,7 +157,7 @@ def check_cells(
 def undefined(variables: Iterable[Variable], numbers: Mapping[str, np.ndarray], memory: Memory) -> Iterator[Rule]:
     """The rows where a function has no answer, such as the logarithm of zero."""
     for own in variables:
-        if own.argument.kind != "name":
+        if own.argument.kind != "name" and numbers.keys() >= set(own.columns):
             calls = {node.value for node in own.argument.walk() if node.kind == "call"}
             why = " (a logarithm needs a number above zero)" if calls & {"log", "log2", "log10"} else ""
             broken = ~NUMBER.valid(evaluate(own.argument, numbers, memory))
@@ -148,8 +172,9 @@ def spelled(name: Any, choices: Sequence[str]) -> str | None:
 
 
 def _bare_categories(table: Table, formula: Formula, categorical: Sequence[Any]) -> list[str]:
-    bare = [own.name for own in formula.predictors if own.function == "column"]
-    known = bare + [own.name for own in formula.predictors if own.function == "category"] + formula.grouping_columns
+    variables = [own for own in formula.variables_read if own.name not in formula.means]
+    bare = [own.name for own in variables if own.function == "column"]
+    known = bare + [own.name for own in variables if own.function == "category"] + formula.grouping_columns
     declared = []
     for name in categorical:
         declared.append(spelled(name, known))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates
+from hiermodels.data.formula import trials
 from hiermodels.data.formula.functions import Variable, evaluate
 from hiermodels.data.formula.terms import columns_used, expand
 from hiermodels.data.predictors import Labelled
@@ -20,9 +21,10 @@ class Rows:
 
     Attributes:
         formula: As the user wrote it.
-        numbers: Dates are in days since 1970.
+        numbers: Dates are in days since 1970. Each group_mean() is a column here.
         labelled: Categories and grouping columns, with their labels sorted.
-        roles: The column of each role but the outcome, such as "trials".
+        roles: The column of each role but the outcome, such as "trials". Beside "failures" or "weights", or under
+            cbind(), the trials were worked out.
         categorical: The columns that are categories where the formula names them bare.
         reference: The reference level, as text, of each category for which one was chosen.
         dated: The numbers that were given as dates.
@@ -51,12 +53,21 @@ class Rows:
 
     @property
     def outcome(self) -> np.ndarray:
-        """After any function that the formula applies to it."""
-        return evaluate(expand(self.formula).outcome.argument, self.numbers, {})
+        """After any function that the formula applies to it. A proportion is turned into its successes."""
+        outcome = evaluate(expand(self.formula).outcome.argument, self.numbers, {})
+        return np.round(outcome * self.numbers[self.roles["weights"]]) if "weights" in self.roles else outcome
 
     @property
     def outcome_name(self) -> str:
-        return expand(self.formula).outcome.name
+        formula = expand(self.formula)
+        return trials.successes_column(formula, self.roles) or formula.outcome.name
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        """The columns under the keywords by which the user named them."""
+        is_derived = expand(self.formula).failures or self.roles.keys() & {"failures", "weights"}
+        given = {role: name for role, name in self.roles.items() if not (is_derived and role == "trials")}
+        return {"expected" if role == "risk" else role: name for role, name in given.items()}
 
     def role(self, role: str) -> np.ndarray | None:
         """The values of a role such as "trials", or None if it was not given."""
@@ -75,10 +86,10 @@ class Rows:
         columns = {name: own.labels[own.codes] for name, own in self.labelled.items()}
         columns |= {name: pd.Categorical.from_codes(*self.labelled[name]) for name in self._categories()}
         columns |= {name: dates.as_dates(x) if name in self.dated else x for name, x in self.numbers.items()}
-        return pd.DataFrame({name: columns[name] for name in (*columns_used(self.formula), *self.roles.values())})
+        return pd.DataFrame({name: columns[name] for name in (*columns_used(self.formula), *self.arguments.values())})
 
     def _categories(self) -> list[str]:
-        return [own.name for own in expand(self.formula).predictors if self.is_category(own)]
+        return [own.name for own in expand(self.formula).variables_read if self.is_category(own)]
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A description that JSON can hold, and flat arrays under keys that hold none of the user's text."""

@@ -14,10 +14,13 @@ from hiermodels.errors import DataError
 
 
 class Scheme:
+    """``whole`` are the fixed terms as written. ``FormulaDesign`` takes any aliased columns out of ``fixed``."""
+
     def __init__(self, rows: Rows) -> None:
         self.rows, self.formula = rows, expand(rows.formula)
         self.memory: Memory = {}
-        self.fixed = coding.code(self.formula.fixed, rows)
+        self.fixed = self.whole = coding.code(self.formula.fixed, rows)
+        self.dropped, self.aliases = np.zeros(0, int), np.zeros((0, 0))
         self.groupings = {":".join(groups[0].columns): groups[0].columns for groups in self.formula.factors}
         if len(self.groupings) < len(self.formula.factors):
             raise DataError("Two grouping factors would have the same name. Rename the column whose name has a ':'.")
@@ -49,7 +52,12 @@ class Scheme:
         """The coefficients' columns and each factor's, with every level at 0 and no offset."""
         first = np.zeros(values.size, int)
         picks = {name: Pick(first, coding.matrix(terms, values)) for name, terms in self.varying.items()}
-        return Query(coding.matrix(self.fixed, values), picks)
+        return self.from_whole(coding.matrix(self.whole, values), picks)
+
+    def from_whole(self, columns: np.ndarray, picks: dict[str, Pick]) -> Query:
+        if not len(self.dropped):
+            return Query(columns, picks)
+        return Query(np.delete(columns, self.dropped, axis=1), picks, aliased=columns[:, self.dropped])
 
     def describe(self) -> list[str]:
         """How the categories and dates were read."""
@@ -60,9 +68,11 @@ class Scheme:
             for part in term.parts
             if part.labels is not None and len(part.kept) < len(part.labels)
         }
+        summed = {part.variable.name for term in terms for part in term.parts if part.sums_to_zero}
+        endings = {name: f"; {levels[0]!r} is the reference" for name, levels in references.items()}
+        endings |= dict.fromkeys(summed, ", whose coefficients sum to zero")
         notes = [
-            f"{name!r} is categorical, with {len(self.rows.labelled[name].labels)} levels"
-            + (f"; {references[name][0]!r} is the reference." if name in references else ".")
+            f"{name!r} is categorical, with {len(self.rows.labelled[name].labels)} levels{endings.get(name, '')}."
             for name in self.categories
         ]
         return notes + [f"{name!r} holds dates, counted in days since 1970." for name in self.rows.dated]

@@ -27,12 +27,12 @@ def _difference(scheme: Scheme, after: Values, before: Values, width: float = 1.
 
 
 def _of_category(scheme: Scheme, part: Part, is_alone: bool) -> Query:
-    """Each level against the reference. In an interaction that keeps every level, each level by itself."""
+    """Each level against the reference, or the levels' mean. In an interaction that keeps every level, by itself."""
     assert part.labels is not None
     name, left_out = part.variable.name, np.delete(np.arange(len(part.labels)), part.kept)
     levels = part.kept[1:] if is_alone and not len(left_out) else part.kept
     # No level has the code −1, so there all of the category's columns are zero.
-    reference = left_out[0] if len(left_out) else part.kept[0] if is_alone else -1
+    reference = -1 if part.sums_to_zero else left_out[0] if len(left_out) else part.kept[0] if is_alone else -1
     after, before = (Values(len(levels), {}, {name: codes}) for codes in (levels, np.full(len(levels), reference)))
     return _difference(scheme, after, before)
 
@@ -70,7 +70,7 @@ def _every_product(first: Query, second: Query) -> Query:
 
 
 def steps(scheme: Scheme, term: CodedTerm, means: dict[str, float]) -> Query:
-    """``means`` has each numeric column's average over the rows."""
+    """The ``term`` is one of the scheme's whole ones. ``means`` has each numeric column's average over the rows."""
 
     def of_part(part: Part) -> Query:
         if part.labels is not None:
@@ -82,7 +82,7 @@ def steps(scheme: Scheme, term: CodedTerm, means: dict[str, float]) -> Query:
     columns = [name for part in term.parts for name in part.variable.columns]
     if len(set(columns)) < len(columns):
         # A column times a function of itself has no separate parts, so its own coefficients are all that can move.
-        start = sum(other.width for other in scheme.fixed[: scheme.fixed.index(term)])
+        start = sum(other.width for other in scheme.whole[: scheme.whole.index(term)])
         nothing = _difference(scheme, Values(term.width, {}, {}), Values(term.width, {}, {}))
-        return Query(np.eye(term.width, nothing.coefficients.shape[1], start), nothing.picks)
+        return scheme.from_whole(np.eye(term.width, sum(own.width for own in scheme.whole), start), nothing.picks)
     return reduce(_every_product, map(of_part, term.parts))

@@ -16,7 +16,9 @@ from hiermodels.text import printable
 EXAMPLE = "y ~ x + (1 | group)"
 _LEVELS = (("bar", ("|", "||")), ("sum", ("+", "-")), ("product", ("*", "/")), ("interaction", (":",)))
 _TOKEN = re.compile(
-    r"(?P<space>\s+)|(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)|(?P<quoted>`([^`]|``)+`)"
+    # R's and Python's names for the packages that hold the functions count for nothing.
+    r"(?P<space>\s+|(splines::|stats::|base::|np\.|numpy\.)(?=[\w.]+\())|"
+    r"(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)|(?P<quoted>`([^`]|``)+`)"
     r"""|(?P<text>"[^"]*"|'[^']*')|(?P<symbol>\*\*|\|\||[-+*/:^|~(),]|=(?!=))"""
 )
 _BACKTICKS = "Put backticks round a column name that has spaces or symbols, as in `dose (mg)`."
@@ -212,7 +214,8 @@ class _Parser:
         raise self.error(token, f"Expected a column or a term, but {found}.")
 
     def arguments(self) -> list[Node]:
-        opening, arguments = self.take(), [self.argument()]
+        opening = self.take()
+        arguments = [] if self.next.kind == ")" else [self.argument()]
         while self.next.kind == ",":
             self.take()
             arguments.append(self.argument())

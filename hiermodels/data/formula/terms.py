@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from hiermodels.data.formula import limits, syntax
+from hiermodels.data.formula import group_means, limits, syntax
 from hiermodels.data.formula.functions import Variable, variable
 from hiermodels.data.formula.syntax import Node, quote
 from hiermodels.errors import DataError
@@ -32,9 +32,18 @@ class GroupTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Terms are in R's order: by degree, and then as written."""
+    """Terms are in R's order: by degree, and then as written.
+
+    Attributes:
+        outcome, failures: The left side is the outcome alone, or cbind() of the two.
+        is_factor: Whether the outcome was written as factor(y).
+        means: Each group_mean(), by the name of the column that stands for it.
+    """
 
     outcome: Variable
+    failures: Variable | None
+    is_factor: bool
+    means: dict[str, group_means.GroupMean]
     fixed: tuple[Term, ...]
     offsets: tuple[Variable, ...]
     groups: tuple[GroupTerm, ...]
@@ -43,6 +52,15 @@ class Formula:
     def predictors(self) -> list[Variable]:
         terms = [*self.fixed, *(term for group in self.groups for term in group.terms), self.offsets]
         return list(dict.fromkeys(own for term in terms for own in term))
+
+    @property
+    def variables_read(self) -> list[Variable]:
+        """The predictors, and what any group_mean() averages."""
+        return list(dict.fromkeys([*self.predictors, *(mean.of for mean in self.means.values())]))
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.outcome.columns + (self.failures.columns if self.failures else [])))
 
     @property
     def grouping_columns(self) -> list[str]:
@@ -60,8 +78,8 @@ class Formula:
 def columns_used(formula: str) -> list[str]:
     """Every column that a formula names, the outcome first."""
     parsed = expand(formula)
-    names = [name for own in (parsed.outcome, *parsed.predictors) for name in own.columns]
-    return list(dict.fromkeys(names + parsed.grouping_columns))
+    names = [name for own in parsed.variables_read for name in own.columns if name not in parsed.means]
+    return list(dict.fromkeys(parsed.outcome_columns + names + parsed.grouping_columns))
 
 
 def expand(text: str) -> Formula:
@@ -75,7 +93,14 @@ def _expand(text: str) -> Formula:
     left, right = syntax.parse(text)
     if right.kind == "bar":
         raise right.error(f"A group term needs its own parentheses, as in {syntax.EXAMPLE!r}.")
-    outcome, algebra = _outcome(left.unwrapped()), _Algebra()
+    means: dict[str, group_means.GroupMean] = {}
+    left, right = left.unwrapped(), group_means.extracted(right, means)
+    is_pair = left.kind == "call" and left.value == "cbind"
+    if is_pair and len(left.parts) != 2:
+        raise left.error("Expected cbind(successes, failures).")
+    outcomes = [_outcome(part.unwrapped()) for part in (left.parts if is_pair else [left])]
+    is_factor = outcomes[0].function == "category"
+    outcome, algebra = variable(outcomes[0].argument) if is_factor else outcomes[0], _Algebra()
     plain, offsets, bars = [], [], []
     for sign, node in _summands(right):
         is_offset = node.kind == "call" and node.value == "offset"
@@ -87,7 +112,9 @@ def _expand(text: str) -> Formula:
             plain.append((sign, node))
     fixed = algebra.model(plain)
     groups = [group for bar in bars for group in _group_terms(bar, algebra)]
-    formula = Formula(outcome, fixed, tuple(dict.fromkeys(offsets)), tuple(groups))
+    formula = Formula(
+        outcome, outcomes[1] if is_pair else None, is_factor, means, fixed, tuple(dict.fromkeys(offsets)), tuple(groups)
+    )
     if not groups:
         raise DataError(
             "The formula has no group term. Add one, such as + (1 | school), for the column that groups the rows. "
@@ -96,7 +123,10 @@ def _expand(text: str) -> Formula:
         )
     if len(formula.factors) > limits.FACTORS:
         raise right.error(f"There are {len(formula.factors)} grouping factors, past the limit of {limits.FACTORS}.")
-    if outcome in formula.predictors:
+    for mean in means.values():
+        if not any(set(mean.group) == set(group.columns) for group in groups):
+            raise mean.node.error(f"Its groups must be those of a group term, such as (1 | {':'.join(mean.group)}).")
+    if outcome in formula.variables_read:
         raise left.error(f"{outcome.name!r} is the outcome, so it cannot also be a predictor.")
     return formula
 
@@ -105,17 +135,10 @@ def _outcome(node: Node) -> Variable:
     if node.kind == "bar":
         advice = _ADDITIONS.get(node.parts[1].value, "Use the options trials=, exposure=, se= or variance=.")
         raise node.parts[1].error(f"Only the outcome goes before '~'. {advice}")
-    if node.kind == "product" and node.operators == ("/",):
-        raise node.error(
-            "For a proportion or a rate, put the count before '~', and give the total as trials= or exposure=. "
-            f"For a ratio of measurements, write I({node.text})."
-        )
     if node.kind == "text":
         raise node.error(f"Quotes mark text. For a column, write {quote(node.value)}.")
-    if node.kind not in ("name", "call"):
-        raise node.error("The outcome is one column, or a function such as log(y). Put arithmetic inside I().")
     outcome = variable(node)
-    if outcome.function not in ("column", "number"):
+    if outcome.function not in ("column", "number", "category"):
         raise node.error(f"The outcome is one number a row, so it cannot be {node.value}().")
     return outcome
 
@@ -127,10 +150,15 @@ def _summands(node: Node) -> Iterator[tuple[str, Node]]:
         part = part.unwrapped()
         while part.kind == "sign":
             sign, part = "+" if sign == part.value else "-", part.parts[0].unwrapped()
-        if sign == "+" and part.kind == "sum":
+        # A term that is removed inside parentheses is removed only there.
+        if sign == "+" and part.kind == "sum" and not _removes_a_term(part):
             yield from _summands(part)
         else:
             yield sign, part
+
+
+def _removes_a_term(node: Node) -> bool:
+    return any(sign == "-" and part.kind != "number" for sign, part in zip(node.operators, node.parts[1:], strict=True))
 
 
 def _group_terms(bar: Node, algebra: "_Algebra") -> list[GroupTerm]:
@@ -143,19 +171,19 @@ def _group_terms(bar: Node, algebra: "_Algebra") -> list[GroupTerm]:
 
 
 def _groupings(node: Node) -> list[tuple[str, ...]]:
-    """The columns of each factor: a/b is a and a:b."""
+    """The columns of each factor: a/b is a and a:b, and a*b has b too."""
     node = node.unwrapped()
     if node.kind == "name" or (node.kind == "call" and variable(node).function == "category"):
         return [(variable(node).name,)]
     if node.kind == "text":
         raise node.error(f"Quotes mark text. For a column, write {quote(node.value)}.")
-    if node.kind not in ("product", "interaction") or "*" in node.operators:
-        raise node.error("After the bar comes a column, a:b or a/b. For crossed groups, write (1 | a) + (1 | b).")
+    if node.kind not in ("product", "interaction", "sum") or "-" in node.operators:
+        raise node.error("After the bar comes a column, a:b, a/b or a*b. For crossed groups, write (1 | a) + (1 | b).")
     found = _groupings(node.parts[0])
-    for part in node.parts[1:]:
-        outer = found[-1:] if node.kind == "product" else found
-        joined = [tuple(dict.fromkeys(first + second)) for second in _groupings(part) for first in outer]
-        found = found + joined if node.kind == "product" else joined
+    for operator, part in zip(node.operators, node.parts[1:], strict=True):
+        inner, outer = _groupings(part), found[-1:] if operator == "/" else found
+        joined = [tuple(dict.fromkeys(first + second)) for second in inner for first in outer]
+        found = {":": joined, "/": found + joined, "*": found + inner + joined, "+": found + inner}[operator]
         if max(len(found), len(found[-1])) > limits.FACTORS:
             raise node.error(f"This is past the limit of {limits.FACTORS} grouping factors or columns.")
     return found
@@ -166,6 +194,7 @@ class _Algebra:
         # Each variable as it was first spelled.
         self.variables: dict[Variable, Variable] = {}
         self.products = 0
+        self.added: set[frozenset[Variable]] = set()
 
     def model(self, summands: Iterable[tuple[str, Node]]) -> tuple[Term, ...]:
         intercept, others = True, []
@@ -186,8 +215,9 @@ class _Algebra:
             terms = self.terms(node)
             if sign == "+":
                 found |= dict.fromkeys(terms)
+                self.added.update(terms)
                 self.distinct(found, node)
-            elif found.keys().isdisjoint(terms):
+            elif self.added.isdisjoint(terms):
                 raise node.error("'-' removes a term, and this one is not there. For a difference, write I(a - b).")
             else:
                 for term in terms:

@@ -21,10 +21,15 @@ COEFFICIENT_SCALE = 2.5
 FIRST_SPREAD = 0.5
 
 
+def _units(regression: Regression) -> dict[str, float]:
+    units = priors.column_units(regression.columns) if regression.units is None else regression.units
+    return dict(zip(regression.coefficients, units, strict=True))
+
+
 def _coefficient_priors(regression: Regression, given: Mapping[str, priors.Prior]) -> dict[str, priors.Prior]:
     found = {}
-    for name, sd in zip(regression.coefficients, correlated.column_sds(regression.columns), strict=True):
-        default = priors.Flat() if name == INTERCEPT else priors.StudentT(3, 0, COEFFICIENT_SCALE / sd)
+    for name, unit in _units(regression).items():
+        default = priors.Flat() if name == INTERCEPT else priors.coefficient_default(unit)
         found[name] = given.get(name, default)
         if not isinstance(found[name], priors.Flat | priors.Normal | priors.StudentT):
             raise ValueError(
@@ -59,8 +64,8 @@ def _check_proper(layout: Layout, sampled: Mapping[str, priors.Prior]) -> None:
         unbounded = flat if heavy else []
         reason = f"No group has both outcomes, and the prior on {listing(heavy)} has a heavy tail"
     if unbounded:
-        sds = dict(zip(regression.coefficients, correlated.column_sds(regression.columns), strict=True))
-        scales = {name: 10 if name == INTERCEPT else rounded(COEFFICIENT_SCALE / sds[name]) for name in unbounded}
+        units = _units(regression)
+        scales = {name: 10 if name == INTERCEPT else rounded(COEFFICIENT_SCALE / units[name]) for name in unbounded}
         cure = ", ".join(f'"{name}": hm.priors.Normal(0, {scale:g})' for name, scale in scales.items())
         raise ImproperPosteriorError(f"{reason}, so a flat prior leaves no posterior. Use priors={{{cure}}}.")
 

@@ -29,8 +29,7 @@ def default_priors(likelihood: GroupLikelihood, design: Design, matrix: np.ndarr
         priors |= {"mu": Normal(0, COUNT_PRIOR_SD), "tau": Exponential(1)} | design.default_priors(matrix)
     # The slab may hold too few groups to bound a flat coefficient.
     if not counts and shape.spike is not None:
-        sds = matrix[:, 1:].std(axis=0) * design.scale
-        priors |= {term: StudentT(3, 0, likelihood.scale / sd) for term, sd in zip(design.terms, sds, strict=True)}
+        priors |= {term: StudentT(3, 0, likelihood.scale / unit) for term, unit in design.prior_units(matrix).items()}
     return priors | shape.default_priors(likelihood.scale)
 
 
