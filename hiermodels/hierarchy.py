@@ -92,7 +92,7 @@ class Hierarchy(ABC):
         return self
 
     def maximum_likelihood(self) -> Points:
-        return self.integrator.maximum_likelihood()
+        return self.integrator.maximum_likelihood(with_errors=True)
 
     def stated(self, values: Mapping[str, float]) -> Points:
         """One point, from a value of each reported parameter."""
@@ -210,6 +210,11 @@ class Hierarchy(ABC):
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
         """For a prior on a new group: the sd of one unit of information (one for counts), and what that unit is."""
         raise ValueError("as_prior() is not defined for growth models, whose groups have two effects.")
+
+    def subject_sd(self, medians: Mapping[str, float]) -> float | None:
+        """What one subject's outcome varies by, on the scale of the effects, if the data say."""
+        sd, unit = self.unit(medians)
+        return sd if self.likelihood.link.is_identity and unit == "rows" else None
 
     def own_limits(self, effect: Effect) -> tuple[float, float]:
         """The lowest and highest limits of the groups' own 99% intervals."""

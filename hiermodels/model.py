@@ -17,7 +17,7 @@ from hiermodels.graphs.settings import double_precision
 from hiermodels.hierarchy import Equation, Hierarchy
 from hiermodels.inference import grid, sampling
 from hiermodels.inference.nuts import Sampler
-from hiermodels.inference.points import Single
+from hiermodels.inference.points import Fixed
 from hiermodels.priors import Prior
 from hiermodels.questions import simulation
 from hiermodels.results import exact, fit
@@ -266,9 +266,11 @@ class Model:
         return exact.solve(self, bounds, points)
 
     def empirical_bayes(self) -> EmpiricalBayes:
-        """The groups' posteriors with the hyperparameters fixed at their marginal maximum likelihood.
+        """The maximum likelihood fit, as lme4 gives it with ``REML=FALSE``. Priors play no part.
 
-        Its intervals make no allowance for uncertainty in the hyperparameters, so they are too narrow with few groups.
+        The spreads are fixed at their estimates, and the centre and the coefficients have Wald intervals. A beta or a
+        gamma population with no covariates is fixed whole. What is fixed has NaN limits, and the other intervals make
+        no allowance for it, so they are too narrow with few groups.
 
         Returns
         -------
@@ -282,8 +284,15 @@ class Model:
         """
         if self.pooling == "none":
             raise ValueError("Empirical Bayes estimates a population, and pooling='none' has none.")
+        # Coefficients that integrate out would take their priors along.
+        has_priors = any(
+            self.priors[name].proper for name in self.solvable.parameters.integrated if name in self.priors
+        )
+        plain = self.replace(priors="default") if has_priors else self
         with np.errstate(all="ignore"):
-            return EmpiricalBayes(self, Single(self.solvable.integrator, self.solvable.maximum_likelihood()))
+            result = EmpiricalBayes(plain, Fixed(plain.solvable.integrator, plain.solvable.maximum_likelihood()))
+        result.model = self
+        return result
 
     def mass_by_range(self, steps: int = 6) -> pd.DataFrame:
         """The log of the unnormalised posterior mass in ever larger boxes, which keeps growing if it is improper.

@@ -166,12 +166,13 @@ def as_prior(
     path: Path,
     components: int | None,
     robust: float,
+    sigma: float | None,
     at: list[str] | None,
     update: tuple[float, float] | None,
     format: Format,
 ) -> int:
     covariates, fit = entries.mapping("--at", at, "dose=10"), _load(path)
-    prior = fit.as_prior(components, robust=robust, covariates=covariates)
+    prior = fit.as_prior(components, robust=robust, sigma=sigma, covariates=covariates)
     prior = prior.update(*update) if update else prior
     if format == "csv":
         output.table(prior.components, format)

@@ -125,6 +125,12 @@ class TwoArmStudies(ShapedHierarchy):
     def _precisions(self, levels: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return self.studies.count_moments(levels, theta)[1]
 
+    def subject_sd(self, medians: Mapping[str, float]) -> float | None:
+        """The unit information sd (Röver and others, 2021). For rates, the unit is an event."""
+        part, known = "events" if self.rates else "total", self.studies.informative
+        subjects = sum(self.data.values[f"{arm}_{part}"][known].sum() for arm in ARMS)
+        return float(np.sqrt(subjects / np.sum(self.studies.se[known] ** -2.0))) if known.any() else None
+
     def notes(self) -> list[str]:
         notes, silent = super().notes(), int((~self.studies.informative).sum())
         if silent:

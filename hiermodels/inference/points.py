@@ -26,6 +26,7 @@ MOST_MATCHED = 12
 # Every 16th draw from the second on, and then every 4th from the first. Sharing no draws, they cannot share an error.
 THINNINGS = (slice(1, None, 16), slice(0, None, 4))
 FEWEST_THINNED = 50
+FIRST_POINTS = (64, 256, 1024)
 
 
 class Rule(NamedTuple):
@@ -195,24 +196,29 @@ def _covariance_root(centred: np.ndarray) -> np.ndarray:
     return axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
 
 
-class Single(Source):
-    """One point: hyperparameters that are fixed, or a posterior with nothing left to sample."""
-
-    tolerance = 1e-9
+class Fixed(Source):
+    """Spreads that are fixed, or a posterior with nothing left to sample: one point, or several equally likely ones."""
 
     def __init__(self, integrator: Integrator, points: Points | None = None) -> None:
         super().__init__(integrator)
         self.points = self.points_at(np.empty((1, 0))) if points is None else points
+        self.count = len(next(iter(self.points.values())))
+        self.tolerance = 1e-9 if self.count == 1 else 0.3 / np.sqrt(self.count)
 
-    @property
+    def _first(self, count: int) -> Rule:
+        return Rule(take(self.points, slice(count)), np.full(count, 1 / count))
+
+    @cached_property
     def full(self) -> Rule:
-        return Rule(self.points, np.ones(1))
+        return self._first(self.count)
 
     def _ladder(self) -> list[Callable[[], Rule]]:
-        return [lambda: self.full]
+        """Several points come from a sequence that is evenly spread from its start."""
+        return [*(partial(self._first, count) for count in FIRST_POINTS if count < self.count), lambda: self.full]
 
     def quantiles(self, function: Function, probs: np.ndarray) -> np.ndarray:
-        return np.full(len(probs), function(self.points)[0])
+        values = function(self.points)
+        return np.full(len(probs), values[0]) if (values == values[0]).all() else np.quantile(values, probs)
 
     def resample(self, count: int, rng: np.random.Generator) -> Points:
-        return take(self.points, np.zeros(count, int))
+        return take(self.points, np.arange(count) % self.count)

@@ -13,7 +13,7 @@ from hiermodels import limits, seeds
 from hiermodels.errors import check_probability, check_whole
 from hiermodels.inference import coverage, grid, importance, nuts
 from hiermodels.inference.diagnostics import GRID, IMPORTANCE, Diagnostics, diagnose
-from hiermodels.inference.points import Draws, Single, Source
+from hiermodels.inference.points import Draws, Fixed, Source
 from hiermodels.integrators.base import Integrator
 from hiermodels.parameters import Points
 
@@ -56,7 +56,7 @@ def from_run(integrator: Integrator, run: nuts.Run, seed: int, diagnostics: Diag
     """The run is checked, unless its ``diagnostics`` are given."""
     chains, draws, dimensions = run.unconstrained.shape
     modes = diagnostics.modes if diagnostics else 1
-    source = Draws(integrator, _rows(run), modes) if dimensions else Single(integrator)
+    source = Draws(integrator, _rows(run), modes) if dimensions else Fixed(integrator)
     points = source.draw(chains * draws, seeds.stream(seed, "hyperparameters"))
     if diagnostics is None and dimensions:
         names = [name for name in integrator.parameters.names if name not in integrator.parameters.derived]

@@ -115,8 +115,12 @@ class Integrator(ABC):
         """One point, from values of the reported parameters."""
 
     @abstractmethod
-    def maximum_likelihood(self) -> Points:
-        """One point, with every reported parameter at the marginal maximum likelihood."""
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
+        """One point, with every reported parameter at the marginal maximum likelihood.
+
+        ``with_errors`` fixes only the spreads, and gives the coefficients their normal sampling distribution: as
+        equally likely points, or as a conditional distribution where they integrate out.
+        """
 
     # What a saved fit holds
 

@@ -62,3 +62,24 @@ def best_maximum(f: BatchFunction, starts: np.ndarray, zeroable: range) -> np.nd
         at_zero, here = f(np.array([zeroed, x]))
         x = zeroed if at_zero > here - 1e-8 else x
     return x
+
+
+def normal_scores(dimensions: int) -> np.ndarray:
+    """Evenly spread standard normal points, with a mean of exactly zero and a covariance of exactly one."""
+    from scipy import special, stats
+
+    half = special.ndtri(stats.qmc.Sobol(dimensions, rng=0).random_base2(11).clip(1e-9, 1 - 1e-9))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return np.stack([half, -half], axis=1).reshape(-1, dimensions)
+
+
+def around_maximum(f: BatchFunction, x: np.ndarray, held: int) -> np.ndarray:
+    """Points from the normal approximation at a maximum, with its first ``held`` coordinates fixed."""
+    if held == len(x):
+        return x[None]
+
+    def whole(free: np.ndarray) -> np.ndarray:
+        return np.hstack([np.tile(x[:held], (len(free), 1)), free])
+
+    root = maximise(lambda free: f(whole(free)), x[held:], 1e-3)[1]
+    return whole(x[held:] + normal_scores(len(root)) @ root.T)

@@ -36,9 +36,14 @@ def _distribution_function(solution: Solution, new: Average) -> tuple[np.ndarray
     return cuts, rule.weights @ parts.link_cdf(cuts)
 
 
-def as_prior(solution: Solution, covariates: Mapping[str, Any], components: int | None, robust: float) -> MixturePrior:
+def as_prior(
+    solution: Solution, covariates: Mapping[str, Any], components: int | None, robust: float, sigma: float | None
+) -> MixturePrior:
     hierarchy, kind = solution.hierarchy, KIND_OF_LINK[solution.hierarchy.likelihood.link.name]
-    unit_sd, unit = hierarchy.unit(tables.population(solution, ladder.interval(0.95), None)["median"].to_dict())
+    medians: Any = tables.population(solution, ladder.interval(0.95), None)["median"].to_dict()
+    unit_sd, unit = hierarchy.unit(medians)
+    if sigma is not None and not robust:
+        raise ValueError("sigma= (--sigma) is the sd of the vague component, so it goes with robust= (--robust).")
     if components is not None:
         check_whole("components", components)
         check_choice("components", components, range(1, 11))
@@ -55,5 +60,5 @@ def as_prior(solution: Solution, covariates: Mapping[str, Any], components: int 
             break
     order = np.argsort(-weights)
     a, b = tuple(parts.a[order, 0]), tuple(parts.b[order, 0])
-    prior = MixturePrior(kind, tuple(weights[order]), a, b, error, unit_sd, unit)
-    return prior.robust(robust) if robust else prior
+    prior = MixturePrior(kind, tuple(weights[order]), a, b, error, unit_sd, unit, hierarchy.subject_sd(medians))
+    return prior.robust(robust, sigma=sigma) if robust else prior

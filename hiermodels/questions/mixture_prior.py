@@ -84,6 +84,8 @@ class MixturePrior:
         For a normal mixture, the sd of one unit of data.
     unit
         What the effective sample size counts.
+    subject_sd
+        For a normal mixture, the sd of one subject's outcome, if that is known. ``robust`` needs it.
 
     Examples
     --------
@@ -99,6 +101,7 @@ class MixturePrior:
     fit_error: float = 0.0
     unit_sd: float = 1.0
     unit: str = "observations"
+    subject_sd: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, tuple(KINDS))
@@ -325,8 +328,8 @@ class MixturePrior:
     def robust(self, weight: float = 0.2, mean: float | None = None, sigma: float | None = None) -> "MixturePrior":
         """Add a vague component, so that new data which conflict with history can overrule it.
 
-        It is uniform for a proportion, exponential for a rate, and worth one unit of data (or three of this prior's
-        sds, if wider) for a mean.
+        It is uniform for a proportion, exponential for a rate, and for a mean it is worth one subject, or has three
+        of this prior's sds if that is wider.
 
         Parameters
         ----------
@@ -336,7 +339,7 @@ class MixturePrior:
             Its centre. The default is this prior's mean, or ½ for a proportion.
         sigma
             For a mean, the sd of one patient's outcome. The component has that sd, and the result's effective sample
-            size counts patients.
+            size counts patients. It is needed if the fit saw only estimates with their standard errors.
 
         Returns
         -------
@@ -365,15 +368,26 @@ class MixturePrior:
             case "gamma":
                 a, b = 1, 1 / centre
             case _:
-                a, b = centre, sigma or max(self.unit_sd, 3 * own["sd"])
+                a, b = centre, sigma or max(self._sd_of_one_subject(), 3 * own["sd"])
         return replace(
             base, weights=(*(w * (1 - weight) for w in self.weights), weight), a=(*self.a, a), b=(*self.b, b)
         )
 
+    def _sd_of_one_subject(self) -> float:
+        if self.subject_sd is None and self.unit in ("observations", "rows") and self.unit_sd != 1:
+            return self.unit_sd
+        if self.subject_sd is None:
+            raise ValueError(
+                "A vague component is worth one subject, and standard errors do not say how much subjects vary. Give "
+                "the sd of one subject's outcome, as in robust(0.2, sigma=15) (--robust 0.2 --sigma 15). It is about a "
+                "study's standard error times the square root of its size."
+            )
+        return self.subject_sd
+
     def _in_observations(self, sigma: float) -> "MixturePrior":
         if self.kind != "normal":
             raise ValueError(f"sigma applies to normal mixtures only, and this is a {self.kind} mixture.")
-        return replace(self, unit_sd=sigma, unit=f"observations with sd {sigma:g}")
+        return replace(self, unit_sd=sigma, unit=f"observations with sd {sigma:g}", subject_sd=sigma)
 
     def update(self, *data: Any, **named: Any) -> Any:
         """The posterior after a new study.

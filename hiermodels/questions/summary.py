@@ -179,6 +179,7 @@ def summary(
         shown["Prior sensitivity"] = result.table
         footnotes.append(result.statement)
     trusted, sentence = verdict
+    shown = {name: tables.without_fixed_limits(solution, table.copy()) for name, table in shown.items()}
     if trusted:
         footnotes += filter(None, [sentence])
     return Summary(

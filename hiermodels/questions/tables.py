@@ -24,6 +24,14 @@ def beside(data: Mapping[Any, Any], own: Sequence[str]) -> dict[Any, Any]:
     return {f"{name} (data)" if name in own else name: values for name, values in data.items()}
 
 
+def without_fixed_limits(solution: Solution, table: pd.DataFrame) -> pd.DataFrame:
+    """What is held fixed has no interval, and one of no width would read as certainty."""
+    if solution.is_fixed:
+        is_held = table["upper"] - table["lower"] <= 1e-12 * table["median"].abs()
+        table.loc[is_held, [name for name in ("lower", "upper", "sd") if name in table]] = np.nan
+    return table
+
+
 def population(solution: Solution, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
     scales.check(scale, solution.hierarchy)
     rows = {}

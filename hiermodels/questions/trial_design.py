@@ -22,7 +22,7 @@ MOST_KNOTS = 1500
 MOST_STEPS = 400
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TrialDesign:
     """A trial that succeeds if P(treated is better than control by more than ``margin``) > ``probability``.
 
@@ -80,6 +80,24 @@ class TrialDesign:
         checked("treated_size", self.treated_size, POSITIVE)
         for name in ("treated_size", "control_size"):
             checked(name, getattr(self, name) or 0, KINDS[kind].valid[1] if kind == "gamma" else COUNT)
+
+    def __repr__(self) -> str:
+        def arm(name: str, prior: MixturePrior, size: float) -> str:
+            belief = repr(prior).partition("\n")[0].removeprefix("A ")
+            amount = f"an exposure of {size:,g}" if prior.kind == "gamma" else f"{size:,g} patients"
+            return f"    {name}: {amount}. Its prior is a {belief}."
+
+        control = self.control
+        rival = "control" if isinstance(control, MixturePrior) else f"{control:g}"
+        gap = f"treated − {rival}" if self.better == "higher" else f"{rival} − treated"
+        rule = f"P({gap} > {self.margin:g}) > {self.probability:g}"
+        lines = [
+            f"A trial in which {self.better} is better. It succeeds if {rule}.",
+            arm("Treated", self.treated, self.treated_size),
+            arm("Control", control, self.control_size or 0) if isinstance(control, MixturePrior) else "",
+            "" if self.sigma is None else f"    One patient's outcome has the sd {self.sigma:g}.",
+        ]
+        return "\n".join(filter(None, lines))
 
     # Questions
 

@@ -8,7 +8,7 @@ import pandas as pd
 from hiermodels.data.layout import Effect
 from hiermodels.data.scope import POPULATION, Options
 from hiermodels.inference.ladder import interval
-from hiermodels.questions import contrasts, explained, joint_tests, means
+from hiermodels.questions import contrasts, explained, joint_tests, means, tables
 from hiermodels.questions.risk_difference import risk_difference
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
@@ -22,6 +22,9 @@ class Averages:
 
     def _effect(self, parameter: str | None = None, time: Any = None) -> Effect:
         return self.solution.layout.effect(parameter, time)
+
+    def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        return tables.without_fixed_limits(self.solution, table)
 
     def means(
         self,
@@ -75,7 +78,7 @@ class Averages:
         36    329.0  323.0  335.0  329.0  3.0
         Mean weight, for each day. Effects of rat are averaged over their population.
         """
-        return means.means(self.solution, Options(by, at, over, weights, groups), interval(prob), scale)
+        return self._shown(means.means(self.solution, Options(by, at, over, weights, groups), interval(prob), scale))
 
     def contrast(
         self,
@@ -127,7 +130,9 @@ class Averages:
         0.7
         """
         options = Options(by, at, over, weights, groups)
-        return contrasts.contrast(self.solution, a, b, covariate, parameter, time, options, interval(prob), scale)
+        return self._shown(
+            contrasts.contrast(self.solution, a, b, covariate, parameter, time, options, interval(prob), scale)
+        )
 
     def pairwise(
         self,
@@ -177,7 +182,9 @@ class Averages:
         {(15, 8): 50.0, (22, 8): 93.0, (29, 8): 137.0, (36, 8): 173.0}
         """
         options = Options(by, at, over, weights, groups)
-        return contrasts.pairwise(self.solution, column, options, against, ratio, split, interval(prob), scale)
+        return self._shown(
+            contrasts.pairwise(self.solution, column, options, against, ratio, split, interval(prob), scale)
+        )
 
     def slopes(
         self,
@@ -215,7 +222,9 @@ class Averages:
         >>> growth.slopes("day", at={"day": [8, 36]})["median"].round(1).to_dict()
         {8: 7.3, 36: 5.1}
         """
-        return means.slopes(self.solution, column, Options(by, at, over, weights, groups), interval(prob), scale)
+        return self._shown(
+            means.slopes(self.solution, column, Options(by, at, over, weights, groups), interval(prob), scale)
+        )
 
     def joint_test(
         self,
@@ -285,7 +294,7 @@ class Averages:
         >>> growth.r2()["median"].round(2).to_dict()
         {'marginal': 0.93, 'conditional': 0.98}
         """
-        return explained.r2(self.solution, Options(by, at, over, weights, groups), interval(prob))
+        return self._shown(explained.r2(self.solution, Options(by, at, over, weights, groups), interval(prob)))
 
     def risk_difference(
         self,
@@ -322,7 +331,7 @@ class Averages:
         >>> print(trials.risk_difference(20, scale=100).loc[(20, "typical"), "median"].round())
         -10.0
         """
-        return risk_difference(self.solution, control_risk, Options(by, at), interval(prob), scale)
+        return self._shown(risk_difference(self.solution, control_risk, Options(by, at), interval(prob), scale))
 
     def new_group(
         self, prob: float = 0.95, *, scale: Scale = None, covariates: Mapping[str, Any] | None = None, **named: Any
@@ -354,4 +363,4 @@ class Averages:
         theta        13.0    2.0   36.0  14.0  9.0
         Rate (tumors / rats). It is for one new experiment.
         """
-        return means.new_group(self.solution, {**(covariates or {}), **named}, interval(prob), scale)
+        return self._shown(means.new_group(self.solution, {**(covariates or {}), **named}, interval(prob), scale))

@@ -106,7 +106,7 @@ class Posterior(Averages):
         mu            7.9   -2.1   18.2   7.9  5.2
         tau           5.2    0.2   20.8   6.6  5.7
         """
-        return tables.population(self.solution, interval(prob), scale)
+        return self._shown(tables.population(self.solution, interval(prob), scale))
 
     def groups(self, parameter: str | None = None, prob: float = 0.95, *, scale: Scale = None) -> pd.DataFrame:
         """Each group's effect.
@@ -140,9 +140,9 @@ class Posterior(Averages):
         """
         effects = self.solution.layout.unnamed if parameter is None else [self._effect(parameter)]
         if len(effects) > 1:
-            return tables.stacked_groups(self.solution, effects, interval(prob), scale)
+            return self._shown(tables.stacked_groups(self.solution, effects, interval(prob), scale))
         table = tables.groups(self.solution, effects[0], interval(prob), scale)
-        return meaning.of_groups(self.solution, effects[0], table)
+        return self._shown(meaning.of_groups(self.solution, effects[0], table))
 
     def heterogeneity(self, prob: float = 0.95, *, scale: Scale = None) -> pd.DataFrame:
         """How much the groups differ.
@@ -166,7 +166,7 @@ class Posterior(Averages):
         >>> schools.heterogeneity()["median"].round(2).to_dict()
         {'sd_theta': 5.24, 'I2': 0.17}
         """
-        return tables.heterogeneity(self.solution, interval(prob), scale)
+        return self._shown(tables.heterogeneity(self.solution, interval(prob), scale))
 
     def weights(self) -> pd.Series:
         """Each study's share of the total precision 1/(se² + tau²), averaged over the posterior.
@@ -219,7 +219,9 @@ class Posterior(Averages):
         >>> wards.exact().standardized().loc["F", "verdict"]
         'higher'
         """
-        return profiling.standardized(self.solution, self._effect(parameter), interval(prob), scale, against)
+        return self._shown(
+            profiling.standardized(self.solution, self._effect(parameter), interval(prob), scale, against)
+        )
 
     def meta_analysis(self, prob: float = 0.95, *, scale: Scale = None) -> MetaAnalysis:
         """The posterior as a meta-analysis reports it.
@@ -280,7 +282,7 @@ class Posterior(Averages):
         """
         probs = interval(prob)
         rows = prediction.request(self.solution, new_data, effect)
-        return prediction.predict(self.solution, rows, probs, effect, scale)
+        return self._shown(prediction.predict(self.solution, rows, probs, effect, scale))
 
     def predict_draws(
         self, new_data: Any, draws: int = 4000, *, effect: bool = False, seed: Seed = None
@@ -483,6 +485,7 @@ class Posterior(Averages):
         components: int | None = None,
         *,
         robust: float = 0.0,
+        sigma: float | None = None,
         covariates: Mapping[str, Any] | None = None,
         **named: Any,
     ) -> MixturePrior:
@@ -494,6 +497,8 @@ class Posterior(Averages):
             The default is the fewest, up to five, that fit to 0.003. One component is matched to the quantiles.
         robust
             The weight of a vague component.
+        sigma
+            For estimates with standard errors, the sd of one subject's outcome, which that component needs.
         covariates
             The new study's covariates, by name. Any that are left out are averaged over the fitted rows.
         **named
@@ -511,7 +516,7 @@ class Posterior(Averages):
            weight  alpha  beta
         0     1.0    2.0  12.0
         """
-        return borrowing.as_prior(self.solution, {**(covariates or {}), **named}, components, robust)
+        return borrowing.as_prior(self.solution, {**(covariates or {}), **named}, components, robust, sigma)
 
     # Checking the model
 

@@ -11,7 +11,7 @@ import pandas as pd
 from hiermodels import limits, seeds
 from hiermodels.errors import NoExactSolutionError, check_whole, listing
 from hiermodels.inference import grid, ladder
-from hiermodels.inference.points import Single
+from hiermodels.inference.points import Fixed
 from hiermodels.io.writing import PathLike
 from hiermodels.questions import expectations, tables
 from hiermodels.results.base import Posterior
@@ -68,7 +68,7 @@ class Conditional(Direct):
     method = "Hyperparameters fixed"
 
     def verdict(self) -> tuple[bool, str]:
-        return True, "The hyperparameters are taken as known, so intervals are narrower than in a full fit."
+        return True, "What has no interval is taken as known, so the other intervals are narrower than in a full fit."
 
 
 class EmpiricalBayes(Conditional):
@@ -260,7 +260,7 @@ class Exact(Direct):
         given = {**(values or {}), **named}
         self.solution.parameters.check_values(given)
         with np.errstate(all="ignore"):
-            return Conditional(self.model, Single(self.solution.integrator, self.solution.integrator.fixed(given)))
+            return Conditional(self.model, Fixed(self.solution.integrator, self.solution.integrator.fixed(given)))
 
     @property
     def log_marginal_likelihood(self) -> float:

@@ -98,6 +98,7 @@ def as_prior(
     *,
     components: int | None = None,
     robust: float = 0.0,
+    sigma: float | None = None,
     at: list[str] | None = None,
     update: tuple[float, float] | None = None,
     format: Literal["table", "csv", "json"] = "table",
@@ -108,13 +109,14 @@ def as_prior(
         fit: A file written by --save.
         components: The size of the mixture. The default is the smallest that fits well.
         robust: The weight of an added vague component, such as 0.2.
+        sigma: For estimates with standard errors, the sd of one subject's outcome, which --robust needs.
         at: A covariate of the next study, as in --at dose=10. May be repeated.
         update: Give the posterior after these successes and trials, events and exposure, or estimate and se.
         format: Readable text, the components as CSV, or the whole mixture as JSON.
     """
     from hiermodels.cli import saved
 
-    return saved.as_prior(fit, components, robust, at, update, format)
+    return saved.as_prior(fit, components, robust, sigma, at, update, format)
 
 
 COMMANDS: list[Callable[..., int]] = [effect_sizes, studies, leave_one_out, cumulative, small_study_effects, as_prior]

@@ -11,7 +11,7 @@ from hiermodels.inference.grid.adaptive import AdaptiveGrid
 from hiermodels.inference.grid.base import Grid, stated_log_density
 from hiermodels.inference.grid.patch import FEW, MANY, MOST_NODES, Settings
 from hiermodels.inference.grid.step import StepGrid
-from hiermodels.inference.points import Single, Source
+from hiermodels.inference.points import Fixed, Source
 from hiermodels.integrators.base import Integrator
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 def solve(integrator: Integrator) -> Source:
     """The exact posterior of the hyperparameters."""
     require_grid(integrator)
-    return AdaptiveGrid(integrator) if integrator.parameters.dimensions else Single(integrator)
+    return AdaptiveGrid(integrator) if integrator.parameters.dimensions else Fixed(integrator)
 
 
 def require_grid(integrator: Integrator) -> None:

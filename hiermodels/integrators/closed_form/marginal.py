@@ -195,7 +195,7 @@ class ClosedForm(Integrator):
         own = self.pooling.has_spread or not self.pooling.has_centre
         return self.fits.exact_fits(own, common=self.pooling.has_centre)
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         for cause in self.exact_fits.values():
             raise ValueError(f"The marginal likelihood has no maximum: {cause}.")
         sampled, guess = self.parameters.sampled, self.parameters.guess
@@ -211,6 +211,8 @@ class ClosedForm(Integrator):
 
         ones = [float(name in self.shape.spreads) for name in sampled]
         best = unpack(newton.best_maximum(objective, np.outer([1, 0.2, 0.01], ones), range(count))[None])
+        if with_errors:
+            return self.points(best)
         return best | {"means": self.fits.pooled_fit + self._solve(best, no_prior)[0][:-1, -1].T}
 
     # The grid's coordinates

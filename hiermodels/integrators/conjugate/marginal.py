@@ -141,7 +141,7 @@ class VaryingRates(Integrator):
         values = {name: np.array([hyperparameters[name]], float) for name in given}
         return self._complete(values | {"free": coefficients})
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         spread = float("tau" in self.reported)
         mixed = self.is_mixed.any() if spread else all(self.totals)
         if reasons := self.separated() if mixed else ["no group has both events and non-events"]:
@@ -158,7 +158,9 @@ class VaryingRates(Integrator):
 
         guess, coefficients = self.parameters.guess, [0] * self.parameters.free
         starts = [[guess["tau"] * share, guess["centre"], *coefficients] for share in (1, 0.03)]
-        return unpack(newton.best_maximum(objective, np.array(starts), range(1))[None])
+        best = newton.best_maximum(objective, np.array(starts), range(1))
+        # With no covariates, the textbook's method fixes both alpha and beta.
+        return unpack(newton.around_maximum(objective, best, 1) if with_errors and coefficients else best[None])
 
     def separated(self) -> list[str]:
         """The categories whose coefficient only the prior keeps finite."""

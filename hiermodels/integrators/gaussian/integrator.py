@@ -164,8 +164,10 @@ class GaussianIntegrator(Integrator):
             MEANS: coefficients
         }
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         values, coefficients = estimate.maximum_likelihood(self.integrating_solver, self.population)
+        if with_errors:
+            return self.points(values)
         return self._with_coefficients(self.derive(values), self.products.standard_coefficients(coefficients))
 
     @property

@@ -154,7 +154,7 @@ class HeavyTailedIntegrator(Integrator):
         sampled = {name: np.array([hyperparameters[name]], float) for name in self.parameters.sampled}
         return self.derive(sampled | {"free": free})
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         """The higher of the climbs from the rough estimate and from the normal population's maximum."""
         names, normal = list(self.parameters.sampled), self._normal.maximum_likelihood()
         sizes = np.array([self.parameters.guess[name] for name in names])
@@ -174,7 +174,8 @@ class HeavyTailedIntegrator(Integrator):
         peaks = np.array([newton.maximise(height, start, 1e-3)[0] for start in starts])
         best = peaks[[np.argmax(height(peaks))]]
         no_spread = np.column_stack([0, best[:, 1:]])
-        return self.derive(values(no_spread if height(no_spread)[0] > height(best)[0] - 1e-4 else best))
+        best = no_spread if height(no_spread)[0] > height(best)[0] - 1e-4 else best
+        return self.derive(values(newton.around_maximum(height, best[0], len(names)) if with_errors else best))
 
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
         return {"coefficients": self.layout.coefficients(self._terms(u[:, len(self.parameters.sampled) :]))}

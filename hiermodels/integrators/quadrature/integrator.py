@@ -13,7 +13,7 @@ from hiermodels.integrators.quadrature.compiled import USUAL_DEPTH, Levels
 from hiermodels.integrators.quadrature.layout import TERMS, Layout
 from hiermodels.integrators.quadrature.whitening import Whitening
 from hiermodels.maths import arrays
-from hiermodels.parameters import Parameters, Points
+from hiermodels.parameters import Parameters, Points, take
 
 # Marks points whose sampled effects are still at their mode.
 AT_MODE = "[effects at their mode]"
@@ -157,9 +157,11 @@ class QuadratureIntegrator(Integrator):
     def parameter(self, name: str, points: Points) -> np.ndarray:
         return self.layout.parameter(name, points)
 
-    def _single(self, values: Points, terms: np.ndarray) -> Points:
-        points = self._with_terms(values | {"free": np.zeros((1, self.layout.size))}, terms[None])
-        return points | ({AT_MODE: np.ones(1)} if self.layout.sampled else {})
+    def _fixed_at(self, values: Points, terms: np.ndarray) -> Points:
+        """The same values with each row of the terms."""
+        terms = np.atleast_2d(terms)
+        values = take(values | {"free": np.zeros((1, self.layout.size))}, np.zeros(len(terms), int))
+        return self._with_terms(values, terms) | ({AT_MODE: np.ones(len(terms))} if self.layout.sampled else {})
 
     def _at_mode(self, points: Points, terms: np.ndarray) -> mode.Local:
         """The sampled effects at their mode, given the first point's spreads and these coefficients."""
@@ -175,21 +177,27 @@ class QuadratureIntegrator(Integrator):
         values = self.population.from_reported(hyperparameters) | {"free": np.empty((1, 0))}
         if layout.has_dispersion:
             values["dispersion"] = np.array([hyperparameters["dispersion"]], float)
-        return self._single(values, self._at_mode(values, terms).terms)
+        return self._fixed_at(values, self._at_mode(values, terms).terms)
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         layout = self.layout
         if unbounded := separation.separated(layout.regression, layout.family):
             raise DataError(
                 f"The likelihood has no maximum: it keeps rising as the coefficients {listing(unbounded)} grow, since "
                 "they separate the rows with events from those without. Use fit(), whose priors keep them finite."
             )
+        for factor in layout.regression.factors:
+            if separation.has_no_mixed_level(layout.regression, layout.family, factor):
+                raise DataError(
+                    f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
+                    "falls as their spread grows. Use fit(), whose priors keep it finite."
+                )
         with np.errstate(all="ignore"):
-            spreads, terms = mode.maximum_likelihood(self._prepared.middle)
+            spreads, terms = mode.maximum_likelihood(self._prepared.middle, with_errors)
         values = self.population.from_roots({p.factor.name: p.roots(spreads[None]) for p in layout.places})
         if layout.has_dispersion:
             values["dispersion"] = np.maximum(np.abs(spreads[-1:]), mode.LEAST_SPREAD)
-        return self._single(values, terms)
+        return self._fixed_at(values, terms)
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
         """Copies of a fixed point get draws of the sampled effects, from the normal approximation at their mode."""

@@ -257,8 +257,25 @@ def _with_volume(here: Local) -> Local:
     return climb(here.moved(slopes @ axes), 1e-10, count)
 
 
-def maximum_likelihood(start: Local) -> tuple[np.ndarray, np.ndarray]:
-    """The spreads and terms. Sampled effects are integrated out by Laplace's approximation."""
+def _with_sampling_errors(here: Local, shifts: np.ndarray) -> np.ndarray:
+    """Terms whose coefficients have their normal sampling distribution, with the sampled effects at their mode.
+
+    ``shifts`` are how far the coefficients move with one sd of each spread. Their curvature is taken from the exact
+    gradient, since that of least squares is too high where levels have a few 0/1 rows.
+    """
+    count, size = here.layout.sampled_effects, len(here.terms)
+    if count == size:
+        return here.terms
+    covariances = factorise(here.precision)[0](np.eye(size, size - count, -count))
+    axes = np.linalg.solve(np.linalg.cholesky(covariances[count:]), covariances.T)
+    curvature = np.array([here.moved(-axis / 4).gradient - here.moved(axis / 4).gradient for axis in axes]) @ axes.T
+    along_axes = np.linalg.solve(axes[:, count:].T, shifts[:, count:].T)
+    root = np.linalg.cholesky(np.linalg.inv(curvature + curvature.T) + along_axes @ along_axes.T)
+    return here.terms + newton.normal_scores(len(root)) @ root.T @ axes
+
+
+def maximum_likelihood(start: Local, with_errors: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The spreads, and one or many rows of terms. Sampled effects are integrated out by Laplace's approximation."""
     layout, best = start.layout, (-np.inf, start.terms)
     free = [
         place.first_spread + row * place.effects + column
@@ -283,8 +300,12 @@ def maximum_likelihood(start: Local) -> tuple[np.ndarray, np.ndarray]:
         best = (value, here.terms) if value > best[0] else best
         return value if np.isfinite(value) else -np.inf
 
-    x, _ = newton.maximise(lambda points: np.array([profile(x) for x in points]), start.spreads[free], 1e-3)
+    x, root = newton.maximise(lambda points: np.array([profile(x) for x in points]), start.spreads[free], 1e-3)
     for index in np.flatnonzero(np.abs(x) < 0.01):
         zeroed = np.where(np.arange(len(x)) == index, 0, x)
         x = zeroed if profile(zeroed) > profile(x) - 1e-6 else x
-    return spreads_at(x), _with_volume(solved(x)).terms
+    here = _with_volume(solved(x))
+    if not with_errors:
+        return spreads_at(x), here.terms
+    shifts = np.array([solved(x + step / 4).terms - solved(x - step / 4).terms for step in root.T]) * 2
+    return spreads_at(x), _with_sampling_errors(here, shifts)

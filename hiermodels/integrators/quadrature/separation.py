@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiermodels.data.regression import Regression
+from hiermodels.data.regression import Factor, Regression
 from hiermodels.integrators.quadrature.rows import informative
 from hiermodels.populations.correlated import column_sds
 
@@ -120,3 +120,11 @@ def separated(regression: Regression, family: str, among: Sequence[str] | None =
             if not moved[index]:
                 moved |= np.abs(free @ cone.furthest(sign * free[index])) > NEGLIGIBLE
     return [name for name, found in zip(names, moved, strict=True) if found]
+
+
+def has_no_mixed_level(regression: Regression, family: str, factor: Factor) -> bool:
+    """Whether each level of a binomial model's factor has only events, or none."""
+    if family != "binomial":
+        return False
+    failures = informative(regression, family)[1] - regression.outcome
+    return not (np.bincount(factor.codes, regression.outcome) * np.bincount(factor.codes, failures)).any()

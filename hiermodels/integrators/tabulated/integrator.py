@@ -239,7 +239,7 @@ class TabulatedIntegrator(Integrator):
         sampled = {name: named[name] for name in self.parameters.sampled}
         return self.derive(sampled | {"free": self.free_from_named(np.empty((1, 0)), named)})
 
-    def maximum_likelihood(self) -> Points:
+    def maximum_likelihood(self, with_errors: bool = False) -> Points:
         if self.coefficients and not self.likelihood.bounded.any():
             raise ValueError(
                 "The marginal likelihood may have no maximum: no group's data bound its effect. Use fit()."
@@ -256,7 +256,8 @@ class TabulatedIntegrator(Integrator):
         starts = np.zeros((3, self.parameters.dimensions))
         starts[:, :count] = np.array([[1, 0], [0.2, 0], [3, -2]])[:, :count]
         with np.errstate(all="ignore"):
-            return unpack(newton.best_maximum(objective, starts, range(min(count, 1)))[None])
+            best = newton.best_maximum(objective, starts, range(min(count, 1)))
+            return unpack(newton.around_maximum(objective, best, count) if with_errors else best[None])
 
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
         points = self.derive(self.parameters.constrain(u))
