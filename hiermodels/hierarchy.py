@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,15 @@ from hiermodels.errors import ImproperPosteriorError
 from hiermodels.integrators.base import Conditional, Integrator
 from hiermodels.integrators.tails import Moments, Tails
 from hiermodels.likelihoods.base import Likelihood
-from hiermodels.likelihoods.checks import Check
 from hiermodels.maths.arrays import mean_products
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters, Points, rounded
 from hiermodels.populations.pooling import POOLINGS, Pooling
 from hiermodels.priors import HalfNormal, Prior
+
+if TYPE_CHECKING:
+    from hiermodels.checks.base import Check
+    from hiermodels.questions.solution import Solution
 
 type Given = Mapping[str, Prior] | str
 """The user's priors by name, or "default" or "textbook"."""
@@ -109,6 +112,15 @@ class Hierarchy(ABC):
         """What a row varies by about its mean, on the link scale."""
 
     @property
+    def is_population_normal(self) -> bool:
+        """Or as light-tailed, as the beta and the gamma are."""
+        return self.freedom == np.inf
+
+    @property
+    def has_variance(self) -> bool:
+        return self.freedom > 2
+
+    @property
     def has_known_errors(self) -> bool:
         return self.likelihood.link.is_identity and "sigma" not in self.parameters.names
 
@@ -192,8 +204,8 @@ class Hierarchy(ABC):
         """What a reader should know about how the data were read."""
         return []
 
-    def checks(self, fitted: Callable[[], Points]) -> list[Check]:
-        """Tests of the likelihood. ``fitted`` gives drawn points, for those that need a posterior."""
+    def checks(self, solution: "Solution") -> list["Check"]:
+        """The tests that belong to this likelihood. ``checks.suite`` has those that models share."""
         return []
 
     def better_call(self) -> str | None:

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hiermodels.integrators.tabulated.choice import fitting_population
 from scipy import optimize, special, stats
 
 from hiermodels import priors
+from hiermodels.checks.population_shape import check_shape
 from hiermodels.data import design as designs
 from hiermodels.data.query import Pick, Query
 from hiermodels.inference import grid, ladder, sampling
 from hiermodels.integrators import tabulated
-from hiermodels.integrators.tabulated.choice import fitting_population
 from hiermodels.integrators.tabulated.tails import TabulatedTails
 from hiermodels.likelihoods.estimates import NormalEstimates
-from hiermodels.likelihoods.shape_check import check_shape
 from hiermodels.likelihoods.two_arm import OddsRatios
 
 PROBS = np.array([0.025, 0.5, 0.975])

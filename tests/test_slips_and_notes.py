@@ -10,7 +10,7 @@ from scipy import stats
 
 import hiermodels as hm
 from hiermodels import priors as p
-from hiermodels.likelihoods import checks
+from hiermodels.checks import unequal_variance
 
 WARDS = {"ward": ["Oak", "Elm", "Ash", "Yew", "Fir", "Box"], "falls": [4, 19, 7, 1, 12, 30], "days": [50.0] * 6}
 
@@ -89,7 +89,7 @@ def test_for_two_groups_the_variance_check_is_the_f_test():
 def test_the_variance_check_raises_false_alarms_at_its_stated_rate():
     rng, runs = np.random.default_rng(3), 3000
     freedom, labels = rng.integers(1, 12, 30), pd.RangeIndex(30, name="g")
-    found = [checks.variance_check(labels, within, freedom, "")[0] for within in rng.chisquare(freedom, (runs, 30))]
+    found = [unequal_variance.check(labels, within, freedom, "")[0] for within in rng.chisquare(freedom, (runs, 30))]
     assert stats.binomtest(sum(check.failed for check in found), runs, 0.005).pvalue > 1e-3
     assert stats.binomtest(sum(int(check.p_value < 0.05) for check in found), runs, 0.05).pvalue > 1e-3
 

@@ -27,6 +27,7 @@ class Meaning(NamedTuple):
         levels: Those of them that are the term's own, as in one slope for each arm.
         across: The columns of the others, with which the term interacts.
         is_estimable: False if it stands in for some column that the design aliases, and so means nothing alone.
+        columns: The data's columns that the term uses.
         curves: The columns in which the coefficient is only one part of a curve.
         effect: The groups' effect that changes, in a model whose covariates describe groups.
     """
@@ -38,6 +39,7 @@ class Meaning(NamedTuple):
     curves: tuple[str, ...] = ()
     effect: Effect | None = None
     is_estimable: bool = True
+    columns: tuple[str, ...] = ()
 
 
 def sloped_columns(layout: Layout, factor: str | None = None) -> list[str]:
@@ -59,7 +61,9 @@ def _of_group_covariates(layout: OneLevel) -> dict[str, Meaning]:
     for name, levels in layout.covariates.items():
         steps += [Step(name, level, levels[0]) for level in levels[1:]] if levels else [_number_step(layout, name)]
     return {
-        f"{effect.name}:{term}" if len(layout.effects) > 1 else term: Meaning((step,), {}, effect=effect)
+        f"{effect.name}:{term}" if len(layout.effects) > 1 else term: Meaning(
+            (step,), {}, effect=effect, columns=(step.variable,)
+        )
         for effect in layout.effects.values()
         for term, step in zip(layout.design.terms, steps, strict=True)
     }
@@ -88,6 +92,7 @@ def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> 
         across = tuple(dict.fromkeys(name for part in others for name in part.variable.columns))
         columns = [name for part in term.parts if part.labels is None for name in part.variable.columns]
         curves, positions = tuple(name for name in columns if uses.count(name) > 1 and name in bent), term.layout()
+        used = tuple(name for part in term.parts for name in part.variable.columns)
         for column, name in enumerate(term.column_names(intercept)):
             steps, levels = [], {}
             for part, position in zip(term.parts, positions, strict=True):
@@ -99,7 +104,7 @@ def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> 
                     levels[part.variable.name] = level
                 else:
                     steps.append(Step(part.variable.name, level, reference))
-            found[name] = Meaning(tuple(steps), at_baseline | levels, levels, across, curves)
+            found[name] = Meaning(tuple(steps), at_baseline | levels, levels, across, curves, columns=used)
     return found
 
 
@@ -111,6 +116,16 @@ def of_coefficients(layout: Layout) -> dict[str, Meaning]:
     found = _of_terms(layout, layout.scheme.fixed, "Intercept")
     overlaps = layout.scheme.aliases.any(axis=1)
     return {name: own._replace(is_estimable=not x) for (name, own), x in zip(found.items(), overlaps, strict=True)}
+
+
+def columns_of_coefficients(layout: Layout) -> list[list[str]]:
+    """For each coefficient column of a query, the predictors that it is made of."""
+    if isinstance(layout, FormulaLayout):
+        terms = [term for term in layout.scheme.fixed for _ in range(term.width)]
+        return [list(dict.fromkeys(name for part in term.parts for name in part.variable.columns)) for term in terms]
+    assert isinstance(layout, OneLevel)
+    level = [[], *([name] for name in layout.design.owners)]
+    return level + ([[*names, layout.time] for names in level] if layout.time else [])
 
 
 def of_deviations(layout: Layout) -> dict[str, Meaning]:

@@ -1,12 +1,12 @@
 """A straight line for each group, with intercepts and slopes from a bivariate normal population."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hiermodels.data import calls, dates
+from hiermodels.data import dates
 from hiermodels.data import design as designs
 from hiermodels.data.dataset import TIME, Dataset
 from hiermodels.data.labels import as_text
@@ -19,9 +19,7 @@ from hiermodels.hierarchy import Equation, Given
 from hiermodels.integrators.closed_form.least_squares import LeastSquares
 from hiermodels.integrators.closed_form.shapes import Lines
 from hiermodels.integrators.statistics import Stats
-from hiermodels.likelihoods import checks
 from hiermodels.maths import links
-from hiermodels.parameters import Points
 from hiermodels.populations.pooling import Pooling
 
 
@@ -50,13 +48,15 @@ class LinearGrowth(NormalHierarchy):
 
     def _statistics(self) -> Stats:
         data, (mean_time, time) = self.data, self._centred_times()
-        mean, slope, residual = checks.line_residuals(data, time, data.values["value"])
+        mean, spread = data.sum(data.values["value"]) / data.rows_in_group, data.sum(time**2)
+        centred = data.values["value"] - mean[data.codes]
+        slope = np.divide(data.sum(time * centred), spread, out=np.zeros(len(mean)), where=spread > 0)
         return {
             "estimate": np.column_stack([mean - slope * mean_time, slope]),
             "rows": data.rows_in_group,
             "mean_time": mean_time,
-            "time_spread": data.sum(time**2),
-            "within": data.sum(residual**2),
+            "time_spread": spread,
+            "within": data.sum((centred - slope[data.codes] * time) ** 2),
         }
 
     def _layout(self, shape: Lines, stats: Stats) -> OneLevel:
@@ -86,11 +86,6 @@ class LinearGrowth(NormalHierarchy):
     def notes(self) -> list[str]:
         intercept, slope = self.layout.effects.values()
         return [f"The intercept is {intercept.label}, and the slope is {slope.label}.", *super().notes()]
-
-    def checks(self, fitted: Callable[[], Points]) -> list[checks.Check]:
-        data = self.data
-        call = calls.curved(data.names["value"], data.names["time"], data.covariates, data.group)
-        return checks.curvature_check(data, self._centred_times()[1], self.fits.freedom, call) + self._variance_check()
 
     def equations(self) -> list[Equation]:
         value, time = self.data.names["value"], self.data.names["time"]

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
+from hiermodels.checks import extra_variation, unequal_variance
+from hiermodels.checks.base import Check
 from hiermodels.data import calls
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, POSITIVE, Kind
 from hiermodels.data.formula import FormulaDesign, Rows
@@ -19,7 +21,6 @@ from hiermodels.families.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.integrators import gaussian, heavy_tailed, quadrature, tabulated
 from hiermodels.integrators.multilevel_tails import MultilevelTails, StudentTails
-from hiermodels.likelihoods import checks, residual_checks
 from hiermodels.likelihoods.base import Likelihood
 from hiermodels.likelihoods.counts import Binomial, NegativeBinomial, Poisson
 from hiermodels.likelihoods.normal import NormalRows
@@ -31,6 +32,9 @@ from hiermodels.populations import correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
 
 
 def _is_risk(x: np.ndarray) -> np.ndarray:
@@ -48,7 +52,6 @@ ROLES = {"trials": COUNT, "exposure": NOT_NEGATIVE, "risk": RISK, "se": POSITIVE
 ROLES |= {"failures": COUNT, "weights": COUNT}
 # Complete pooling is the limit of no spread, which a prior this narrow reaches to within rounding.
 NO_SPREAD = 1e-8
-CHECKED_VALUES = 4_000_000
 # Nodes times the cost of each, past which a question that may choose takes a fit over the grid.
 QUICK_GRID = 3e8
 
@@ -253,13 +256,6 @@ class Multilevel(Hierarchy):
         measures |= {f"share[{name}]": Measure(share) for name, share in shares.items()}
         return measures | {"residual share": Measure(lambda points: 1 - between(points))}
 
-    def _drawn_means(self, points: Points, most: int, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
-        """Evenly spaced drawn points, and every row's mean at each."""
-        available = len(next(iter(points.values())))
-        some = take(points, np.linspace(0, available - 1, min(most, available)).astype(int))
-        with np.errstate(all="ignore"):
-            return some, self.conditional.draw(some, self.layout.rows, rng)
-
     # Priors
 
     @property
@@ -318,19 +314,19 @@ class Measurements(Multilevel):
             typical_variance(self.layout.size**-2.0, self.design.columns) if self.data.roles else points["sigma"] ** 2
         )
 
-    def checks(self, fitted: Callable[[], Points]) -> list[checks.Check]:
+    def checks(self, solution: "Solution") -> list[Check]:
         """Residuals about one draw of the means are independent with sd sigma, if the model is right."""
         if self.data.roles or not self.pooling.has_spread:
             return []
         if np.isin(self.design.outcome, (0, 1)).all():
             call = calls.with_formula(self.data.formula, family="binomial")
-            return [checks.Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
-        means = self._drawn_means(fitted(), 1, np.random.default_rng(0))[1][0]
+            return [Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
+        means = self.conditional.draw(take(solution.drawn(), slice(1)), self.layout.rows, np.random.default_rng(0))[0]
         largest, labels = self.layout.largest, self.layout.labels(self.layout.effect())
         within = np.bincount(largest.codes, (self.design.outcome - means) ** 2)
-        return checks.variance_check(
-            labels, within, np.bincount(largest.codes), "transform the outcome, or give each row's sd as se="
-        )
+        can_transform = self.layout.log_base is None and bool(self.design.outcome.min() > 0)
+        cure = "model the logarithm of the outcome, or " * can_transform + "give each row's sd as se="
+        return unequal_variance.check(labels, within, np.bincount(largest.codes), cure)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
         if self.data.roles:
@@ -388,20 +384,14 @@ class Counts(Multilevel):
         separated = quadrature.separated(self.regression, self.family)
         return [f"the data put no bound on {listing(separated)} (separation)"] if separated else []
 
-    def checks(self, fitted: Callable[[], Points]) -> list[checks.Check]:
-        # Rows of 0 or 1 cannot show extra variation.
-        if self.design.outcome.max() <= 1:
-            return []
+    def checks(self, solution: "Solution") -> list[Check]:
         cure = "Give each row a label of its own, and add an intercept for it to the formula."
         if self.family == "poisson":
             shape = {} if self.shape.name == "normal" else {"population": self.shape.name}
             cure = (
                 f"Use {calls.with_formula(self.data.formula, family='negative_binomial', **self.data.roles, **shape)}"
             )
-        rng = np.random.default_rng(0)
-        points, means = self._drawn_means(fitted(), int(np.clip(CHECKED_VALUES / len(self.data), 20, 400)), rng)
-        outcome, size = self.design.outcome, self.layout.size
-        return residual_checks.extra_variation(self.likelihood, points, means, outcome, size, cure, rng)
+        return extra_variation.against_replicates(solution, cure)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
         return 1.0, self.layout.size_label

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from math import floor, log, log10
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hiermodels.checks import unequal_variance
+from hiermodels.checks.base import Check
 from hiermodels.data.dataset import Dataset
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
@@ -18,10 +21,12 @@ from hiermodels.integrators.closed_form.least_squares import LeastSquares
 from hiermodels.integrators.closed_form.propriety import NormalTails
 from hiermodels.integrators.statistics import Statistics
 from hiermodels.integrators.tails import Unidentified
-from hiermodels.likelihoods import checks
 from hiermodels.likelihoods.normal import NormalRows
 from hiermodels.parameters import Points, checked_priors, rounded
 from hiermodels.priors import LKJ, Flat, LogFlat, LogNormal, Normal, Prior, Uniform
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
 
 
 def _default(name: str) -> Prior:
@@ -71,10 +76,10 @@ class NormalHierarchy(Hierarchy):
     def notes(self) -> list[str]:
         return self.layout.design.describe()
 
-    def _variance_check(self) -> list[checks.Check]:
+    def checks(self, solution: "Solution") -> list[Check]:
         stats = self.fits.stats
         cure = "give each group's own estimate and standard error to normal_normal(estimate=, se=)"
-        return checks.variance_check(
+        return unequal_variance.check(
             self.layout.labels(self.layout.effect()), stats["within"], stats["rows"] - self.fits.shape.rank(stats), cure
         )
 

@@ -1,11 +1,13 @@
 """Estimates with standard errors, or raw measurements, with means from a normal population."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hiermodels.checks import stated_errors
+from hiermodels.checks.base import Check
 from hiermodels.data import calls
 from hiermodels.data import design as designs
 from hiermodels.data.dataset import POSITIVE, Dataset, Kind
@@ -19,12 +21,14 @@ from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.integrators.closed_form.least_squares import LeastSquares
 from hiermodels.integrators.closed_form.shapes import Means
 from hiermodels.integrators.statistics import Stats
-from hiermodels.likelihoods.checks import Check
 from hiermodels.likelihoods.estimates import NormalEstimates
 from hiermodels.maths import links
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points
 from hiermodels.populations.pooling import Pooling
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
 
 
 def _standard_errors(values: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -101,9 +105,6 @@ class NormalNormal(NormalHierarchy):
     def better_call(self) -> str | None:
         return None if self.raw else call_that_fits(self.name, self.layout, _estimates(self.data), "normal")
 
-    def checks(self, fitted: Callable[[], Points]) -> list[Check]:
-        return self._variance_check()
-
     def row_variance(self, points: Points) -> np.ndarray | float:
         return (
             super().row_variance(points) if self.raw else typical_variance(self.fits.stats["size"], self.layout.matrix)
@@ -173,3 +174,8 @@ class ShapedEstimates(ShapedHierarchy):
 
     def _precisions(self, levels: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return self.integrator.likelihood.se[levels] ** -2.0
+
+    def checks(self, solution: "Solution") -> list[Check]:
+        if self.null is None:
+            return []
+        return stated_errors.check(self.integrator.likelihood, self.layout.matrix, self.null)

@@ -1,12 +1,14 @@
 """What the beta-binomial and the gamma-Poisson share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from operator import itemgetter
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from hiermodels import limits
+from hiermodels.checks import extra_variation, trend
+from hiermodels.checks.base import Check
 from hiermodels.data import design as designs
 from hiermodels.data.dataset import COUNT, Dataset, Kind
 from hiermodels.data.layout import Effect, Fitted
@@ -19,12 +21,14 @@ from hiermodels.integrators.conjugate.conditional import RateConditional
 from hiermodels.integrators.conjugate.propriety import RateTails
 from hiermodels.integrators.statistics import Stats
 from hiermodels.integrators.tails import Unidentified
-from hiermodels.likelihoods import checks
 from hiermodels.maths import mixture
 from hiermodels.parameters import Points, checked_priors
 from hiermodels.populations.conjugate import Rates
 from hiermodels.populations.pooling import Pooling
 from hiermodels.priors import Exponential, Normal, Prior, StudentT
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
 
 # With fewer groups than this, beyond the coefficients, any one of them may be what bounds a tail.
 FEW_GROUPS = 6
@@ -161,8 +165,11 @@ class RateHierarchy(Hierarchy):
             notes.append(f"With no trials and no pooling, {listing(empty)} show the prior.")
         return notes + self.design.describe()
 
-    def checks(self, fitted: Callable[[], Points]) -> list[checks.Check]:
-        return checks.count_checks(self.data, self.data.values[self.event_role], self.row_sizes, self.rates.bounded)
+    def checks(self, solution: "Solution") -> list[Check]:
+        if len(self.data.codes) == len(self.data.labels):
+            return []
+        within = extra_variation.within_groups(self.data, self.layout.outcome, self.row_sizes, self.rates.bounded)
+        return within.checks + trend.check(self.data, within)
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
         tau = np.maximum(points["tau"], marginal.NO_SPREAD)

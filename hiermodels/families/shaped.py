@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hiermodels.checks.better_population import fitting_population
 from hiermodels.data.dataset import Dataset
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
@@ -17,7 +18,6 @@ from hiermodels.data.query import GROUP
 from hiermodels.families.rates import FEW_GROUPS
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure, Others
 from hiermodels.integrators import tabulated
-from hiermodels.integrators.tabulated.choice import fitting_population
 from hiermodels.integrators.tabulated.effects import Effects
 from hiermodels.integrators.tabulated.integrator import TabulatedIntegrator
 from hiermodels.integrators.tabulated.tails import TabulatedTails
@@ -139,6 +139,14 @@ class ShapedHierarchy(Hierarchy):
 
     def row_variance(self, points: Points) -> np.ndarray | float:
         return self._typical_variance
+
+    @property
+    def is_population_normal(self) -> bool:
+        return self.integrator.shape.name == "normal"
+
+    @property
+    def has_variance(self) -> bool:
+        return self.integrator.shape.freedom > 2
 
     @property
     def centre_is_mean(self) -> bool:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from hiermodels.checks import control_risk
+from hiermodels.checks.base import Check
 from hiermodels.data import design as designs
 from hiermodels.data.dataset import Dataset, Rule
 from hiermodels.data.layout import Effect, Fitted, Request
@@ -22,6 +24,9 @@ from hiermodels.maths import links
 from hiermodels.maths.distributions import Distribution
 from hiermodels.parameters import Points
 from hiermodels.populations.pooling import Pooling
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
 
 ARMS = ("treated", "control")
 
@@ -130,6 +135,9 @@ class TwoArmStudies(ShapedHierarchy):
         part, known = "events" if self.rates else "total", self.studies.informative
         subjects = sum(self.data.values[f"{arm}_{part}"][known].sum() for arm in ARMS)
         return float(np.sqrt(subjects / np.sum(self.studies.se[known] ** -2.0))) if known.any() else None
+
+    def checks(self, solution: "Solution") -> list[Check]:
+        return control_risk.check(self.data)
 
     def notes(self) -> list[str]:
         notes, silent = super().notes(), int((~self.studies.informative).sum())

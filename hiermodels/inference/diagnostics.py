@@ -118,7 +118,7 @@ class Diagnostics:
         Examples
         --------
         >>> hm.examples.eight_schools().fit(seed=1).diagnostics.advice
-        'All checks passed: no divergences, ...'
+        'The sampler converged: no divergences, ...'
         """
         if not self.errors:
             return self._verdict()
@@ -135,8 +135,8 @@ class Diagnostics:
             f"tail ESS at least {min(self.ess_tail.values()):,.0f}"
         )
         if self.drawn_by:
-            return f"{self._why_not_nuts()} All checks passed: {measures}."
-        passed = f"All checks passed: no divergences, {measures}."
+            return f"{self._why_not_nuts()} They pass their checks: {measures}."
+        passed = f"The sampler converged: no divergences, {measures}."
         if self.reruns:
             last = self.attempts[-1]["target_accept"]
             return f"{passed} It took {len(self.attempts)} runs, the last with target_accept={last}."

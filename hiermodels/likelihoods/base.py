@@ -32,6 +32,13 @@ class Likelihood(ABC):
     def log_probability(self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def score(
+        self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A count's score for its linear predictor, and the information. This is for a canonical link."""
+        expected, variance = self.moments(points, mean, size)
+        return outcome - expected, variance
+
     def chance_of_zero(self, points: Points, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probability(points, np.zeros(len(size)), mean, size))
 

@@ -73,3 +73,9 @@ class NegativeBinomial(Likelihood):
         shape, counted = _shape(points), np.maximum(outcome, 1)
         ways, odds = np.where(outcome > 0, -special.betaln(counted, shape) - np.log(counted), 0), size * mean / shape
         return ways + special.xlogy(outcome, odds) - (shape + outcome) * np.log1p(odds)
+
+    def score(
+        self, points: Points, outcome: np.ndarray, mean: np.ndarray, size: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        inflation = 1 + size * mean / _shape(points)
+        return (outcome - size * mean) / inflation, size * mean / inflation

@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+from scipy import sparse
 
 # From this many rows, LAPACK on each matrix in turn is quicker than NumPy on all of them at once.
 LARGE = 10
@@ -103,3 +104,9 @@ def null_space(matrix: np.ndarray) -> tuple[int, np.ndarray]:
     scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
     return int((values > 1e-12).sum()), (np.abs(vectors[:, values <= 1e-12]) > 1e-6).any(axis=1)
+
+
+def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
+    count, size, _ = blocks.shape
+    columns = np.broadcast_to(np.arange(count * size).reshape(count, 1, size), blocks.shape)
+    return sparse.csr_array((blocks.ravel(), columns.ravel(), np.arange(count * size + 1) * size), (count * size,) * 2)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from hiermodels.checks import suite
 from hiermodels.inference import ladder
-from hiermodels.likelihoods.checks import Check
-from hiermodels.questions import leave_one_out, sensitivity, shape, summaries, wording
+from hiermodels.questions import leave_one_out, sensitivity, summaries, wording
 from hiermodels.questions.solution import Solution
 
 FEW_GROUPS = 5
@@ -18,13 +18,10 @@ def _is_uncertain(solution: Solution) -> bool:
     return solution.hierarchy.pooling.has_centre and not solution.is_fixed
 
 
-def checks(solution: Solution) -> list[Check]:
-    return solution.cached("checks", lambda: [*solution.hierarchy.checks(solution.drawn), *shape.checks(solution)])
-
-
 def checks_table(solution: Solution) -> pd.DataFrame:
     rows = [
-        (check.name, check.p_value, check.failed, check.message if check.failed else "") for check in checks(solution)
+        (check.name, check.p_value, check.failed, check.message if check.failed else "")
+        for check in suite.run(solution)
     ]
     table = pd.DataFrame(rows, columns=["check", "p_value", "failed", "message"]).set_index("check")
     return table.astype({"p_value": float, "failed": bool, "message": str})
@@ -107,6 +104,8 @@ def _outliers(solution: Solution) -> list[str]:
     if not len(flagged):
         return []
     named = wording.outlying(layout.labels(effect)[flagged], result.upper_tail[flagged], result.lower_tail[flagged])
+    if not solution.hierarchy.is_population_normal:
+        return [f"Far out of line with the rest, even for this population: {named}. See outliers()."]
     return [
         f"Far out of line with the rest: {named}. The model treats such a group as one of the population, and may "
         "pull its estimate much too far towards the centre. See outliers()."
@@ -119,4 +118,4 @@ def cautions(solution: Solution, thorough: bool) -> list[str]:
         found += _prior_driven(solution) + list(filter(None, [centre_far_from_groups(solution)]))
         found += _conflicts(solution) if thorough else []
         found += _outliers(solution)
-    return found + [check.message for check in checks(solution) if check.failed]
+    return found + [check.message for check in suite.run(solution) if check.failed]

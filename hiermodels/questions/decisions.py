@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hiermodels.checks import population_shape, suite
 from hiermodels.data import labels
 from hiermodels.data.layout import Effect, Layout
 from hiermodels.errors import DataError, did_you_mean, warn
 from hiermodels.questions import scale as scales
-from hiermodels.questions import shape, summaries
+from hiermodels.questions import summaries
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
@@ -70,8 +71,9 @@ def add_fdr(solution: Solution, effect: Effect, table: pd.DataFrame, probability
     misses = np.sort(1 - probability)
     flagged = np.searchsorted(misses, 1 - probability, side="right")
     table["fdr"] = np.cumsum(misses)[flagged - 1] / flagged
-    for check in shape.checks(solution, effect):
-        if check.failed:
-            table["fdr"] = np.nan
-            table.attrs["fdr_withheld"] = check.message
-            warn(f"fdr is withheld, since it would be untrue. {check.message}")
+    # Under a spike, whether a group is null rests wholly on its stated error, which the suite checks too.
+    checks = population_shape.check(solution, effect) if solution.hierarchy.null is None else suite.run(solution)
+    if message := " ".join(check.message for check in checks if check.failed):
+        table["fdr"] = np.nan
+        table.attrs["fdr_withheld"] = message
+        warn(f"fdr is withheld, since it would be untrue. {message}")

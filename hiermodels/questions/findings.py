@@ -103,13 +103,12 @@ def _meta_analysis(words: Wording, found: meta.Findings) -> list[str]:
     effect = words.layout.effect()
     name = words.mean_name if words.deviations else words.name(effect)
     pooled = words.estimate(found.table.loc[meta.POOLED], words.unit)
-    sentences = [
-        f"Pooled effect{words.at_average}: the {name} is {pooled}. {found.probability_text()}".strip(". ") + "."
-    ]
+    sentence = f"Pooled effect{words.at_average}: the {name} is {pooled}. {found.probability_text()}".strip(". ") + "."
+    sentences = [words.doubted(sentence, centre=True)]
     if meta.PREDICTION in found.table.index:
         new = _new_group(words, name, _nouns(words), found.table.loc[meta.PREDICTION])
         sentences += [
-            f"Prediction interval: {new[0].lower()}{new[1:]}",
+            words.doubted(f"Prediction interval: {new[0].lower()}{new[1:]}", centre=True),
             f"Heterogeneity: {found.heterogeneity_text()}. tau is the spread of the true effects"
             f"{words.on_fitted_scale}, and I² is their share of the estimates' variance.",
         ]
@@ -130,7 +129,8 @@ def _variance_shares(words: Wording) -> list[str]:
     left = " that the covariates leave" if words.layout.covariates else ""
     on_link = "" if words.link.is_identity else words.on_fitted_scale
     rest = "The rest is sampling error." if is_meta else "The rest is from row to row."
-    return [f"Of the variance in {words.outcome}{left}{' (I²)' if is_meta else on_link}, {'; '.join(parts)}. {rest}"]
+    sentence = f"Of the variance in {words.outcome}{left}{' (I²)' if is_meta else on_link}, {'; '.join(parts)}."
+    return [f"{words.doubted(sentence, groups=True)} {rest}"]
 
 
 def population(words: Wording) -> list[str]:
@@ -204,8 +204,10 @@ def coefficients(words: Wording, most: int) -> list[str]:
     """Per what unit, and against which reference level. For counts they are odds or rate ratios."""
     curves = dict.fromkeys(column for meaning in words.coefficients.values() for column in meaning.curves)
     plain = {name: own for name, own in words.coefficients.items() if own.steps and own.is_estimable and not own.curves}
-    sentences = [_curve(words, column) for column in curves]
-    sentences += [_coefficient(words, name, plain[name]) for name in list(plain)[:most]]
+    sentences = [words.doubted(_curve(words, column), [column]) for column in curves]
+    sentences += [
+        words.doubted(_coefficient(words, name, plain[name]), plain[name].columns) for name in list(plain)[:most]
+    ]
     if len(plain) > most:
         sentences.append(f"The population's table has the other coefficients ({len(plain) - most:,}).")
     return sentences
@@ -228,7 +230,7 @@ def extremes(words: Wording, standing: Standing, p_highest: pd.Series | None = N
     if p_highest is not None:
         name, chance = wording.group(noun, table.index[first]), share(p_highest[has_data].iloc[first])
         sentence += f" The probability that {name} truly is the highest is {chance}."
-    return [sentence]
+    return [words.doubted(sentence, groups=True)]
 
 
 def whole_slopes(words: Wording, factor: str) -> list[str]:
@@ -270,7 +272,8 @@ def verdicts(words: Wording, standing: Standing) -> list[str]:
                 f"{'that of ' if words.hierarchy.null is None else ''}{standing.against}: "
                 f"{wording.groups(found.index)}."
             )
-    return clear or [f"No {table.index.name} clearly differs from {standing.against} in the {subject}."]
+    none = f"No {table.index.name} clearly differs from {standing.against} in the {subject}."
+    return [words.doubted(sentence, groups=True) for sentence in clear or [none]]
 
 
 def outliers(words: Wording, standing: Standing, found: pd.DataFrame) -> list[str]:

@@ -88,7 +88,7 @@ def standing(words: Wording, effect: Effect) -> Standing:
         return Standing(effect, table, words.name(effect), words.unit_of(effect), None)
     higher, lower = _sides(words, effect)
     # With the spread fixed at zero, every group is its centre, and a side is only rounding.
-    varies = (table["lower"] < table["upper"]).to_numpy()
+    varies = (table["shrinkage"] < 1 - 1e-9).to_numpy() & (table["lower"] < table["upper"]).to_numpy()
     cases = [~words.layout.has_data(effect), higher & varies, lower & varies]
     table["verdict"] = np.select(
         cases, [NO_DATA, HIGHER, LOWER], "as expected" if words.hierarchy.null is None else "unclear"

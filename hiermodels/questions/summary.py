@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from hiermodels.checks import suite
 from hiermodels.errors import check_whole
 from hiermodels.formatting import WIDTH, as_text, formatted
 from hiermodels.questions import cautions, findings, means, sensitivity, tables
@@ -182,6 +183,7 @@ def summary(
     shown = {name: tables.without_fixed_limits(solution, table.copy()) for name, table in shown.items()}
     if trusted:
         footnotes += filter(None, [sentence])
+    footnotes.append(suite.covered(solution))
     return Summary(
         title, notes, shown, footnotes, warned if trusted else [sentence, *warned], sentences, words.glossary
     )

@@ -1,12 +1,13 @@
 """A model's quantities in words, for the summary, the report and the plots."""
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from hiermodels.checks import suite
 from hiermodels.data import dates, meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.meanings import Meaning, Step
@@ -113,6 +114,18 @@ class Wording:
     def noun(self, effect: Effect) -> str:
         """What one group is called. One of "school:year" is not a year, so it keeps the whole name."""
         return str(self.layout.labels(effect).name)
+
+    def doubted(self, sentence: str, columns: Collection[str] = (), groups: bool = False, centre: bool = False) -> str:
+        """A finding on these columns, the groups or the centre, which says so if a failed check undermines it."""
+        doubts = [check.doubt for check in suite.run(self.solution) if check.failed]
+        reasons = [
+            own.reason
+            for own in doubts
+            if set(columns) & set(own.columns) or (groups and own.groups) or (centre and own.centre)
+        ]
+        if not reasons:
+            return sentence
+        return f"{sentence.removesuffix('.')}, but do not rely on this, because {' and '.join(reasons)}."
 
     # Quantities
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from hiermodels.checks import suite
 from hiermodels.data.layout import Effect
 from hiermodels.formatting import cells, formatted
 from hiermodels.io import writing
@@ -46,7 +47,7 @@ def _groups(posterior: "Posterior", words: Wording, effect: Effect) -> tuple[lis
 def _checks(posterior: "Posterior", words: Wording) -> dict[str, Any]:
     trusted, verdict = posterior.verdict()
     cautions = posterior.cautions() if trusted and not posterior.is_fixed else [verdict, *posterior.cautions()]
-    found: dict[str, Any] = {"verdict": verdict, "cautions": cautions}
+    found: dict[str, Any] = {"verdict": f"{verdict} {suite.covered(words.solution)}", "cautions": cautions}
     if hasattr(posterior, "diagnostics") and hasattr(posterior, "validate"):
         validation = posterior.validate()
         table = posterior.diagnostics.table

@@ -80,6 +80,10 @@ class Variable:
         return self.options["df"] if self.function in _BASES else 1
 
     @property
+    def is_basis(self) -> bool:
+        return self.function in _BASES
+
+    @property
     def is_linear(self) -> bool:
         """Whether it only adds, subtracts and shifts its columns, as I(x - group_mean(x, g)) does."""
         plain = ("name", "number", "sum", "sign", "parentheses")

@@ -14,17 +14,12 @@ from scipy.sparse.linalg import SuperLU, splu
 from hiermodels.integrators.quadrature.compiled import USUAL_DEPTH, Integrals
 from hiermodels.integrators.quadrature.layout import Layout, Place
 from hiermodels.maths import arrays, newton
+from hiermodels.maths.matrices import block_diagonal
 from hiermodels.parameters import Parameters
 
 LIKELIHOOD_DEPTH = 22.0
 LEAST_SPREAD = 1e-5
 ALWAYS_DENSE = 300
-
-
-def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
-    count, size, _ = blocks.shape
-    columns = np.broadcast_to(np.arange(count * size).reshape(count, 1, size), blocks.shape)
-    return sparse.csr_array((blocks.ravel(), columns.ravel(), np.arange(count * size + 1) * size), (count * size,) * 2)
 
 
 def _is_dense(matrix: sparse.csr_array) -> bool:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from hiermodels.checks.population_shape import check_shape
 from hiermodels.data.design import Design
 from hiermodels.data.query import GROUP, Pick, Query
 from hiermodels.integrators import tabulated
 from hiermodels.likelihoods.estimates import GroupLikelihood
-from hiermodels.likelihoods.shape_check import check_shape
 
 
 def fitting_population(

@@ -1,0 +1,214 @@
+"""How often the checks of the model alarm: on data from the model, and on data with each misfit.
+
+    python -m benchmarks.model_checks [data sets for each row] [names of rows]
+
+Every data set has its own seed, and is solved as a user would solve it, by exact() or fit().
+"""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import hiermodels as hm
+
+type Maker = Callable[[np.random.Generator], hm.Model]
+
+
+def grouped(rng: np.random.Generator, groups: int, size: int, tau: float = 0.5, ragged: bool = True) -> pd.DataFrame:
+    """Rows with a normal x, a skewed z, an arm, and each group's effect b."""
+    g = np.arange(groups).repeat(rng.integers(max(1, size // 3), 5 * size // 3 + 1, groups) if ragged else size)
+    x = rng.normal(size=len(g)) + rng.normal(0, 0.5, groups)[g]
+    columns = {"z": rng.lognormal(0, 0.7, len(g)), "arm": rng.choice(["a", "b"], len(g))}
+    return pd.DataFrame({"g": g, "x": x, "b": rng.normal(0, tau, groups)[g], **columns})
+
+
+def model_of(rng: np.random.Generator, rows: pd.DataFrame, eta: pd.Series, family: str, formula: str) -> hm.Model:
+    if family == "normal":
+        y = rng.normal(eta)
+    elif family == "binomial":
+        y = rng.binomial(1, expit(eta))
+    else:
+        y = rng.poisson(np.exp(eta) * (rng.gamma(3, 1 / 3, len(eta)) if family == "negative_binomial" else 1))
+    return hm.multilevel(rows.assign(y=y), formula, family=family)
+
+
+def plain(family: str, groups: int, size: int, intercept: float = 0.0, tau: float = 0.5) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = grouped(rng, groups, size, tau)
+        eta = intercept + 0.4 * rows.x - 0.2 * rows.z + 0.3 * (rows.arm == "b") + rows.b
+        return model_of(rng, rows, eta, family, "y ~ x + z + arm + (1 | g)")
+
+    return make
+
+
+def with_slopes(rng: np.random.Generator) -> hm.Model:
+    rows = grouped(rng, 30, 12)
+    eta = rows.b + (0.4 + rng.normal(0, 0.5, 30)[rows.g]) * rows.x + 0.2 * rows.z
+    return model_of(rng, rows, eta, "normal", "y ~ x + z + (x | g)")
+
+
+def two_factors(formula: str) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = grouped(rng, 60, 10)
+        rows["h"] = rows.g // 5 if "/" in formula else rng.integers(12, size=len(rows))
+        rows["w"] = rng.normal(size=60)[rows.g]
+        return model_of(rng, rows, rows.b + rng.normal(0, 0.5, 12)[rows.h] + 0.4 * rows.x, "normal", formula)
+
+    return make
+
+
+def centres(slope_sd: float) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        centre, arm, n = np.arange(20).repeat(2), np.tile([0, 1], 20), rng.integers(60, 140, 40)
+        eta = -1 + rng.normal(0, 0.5, 20)[centre] + rng.normal(0, slope_sd, 20)[centre] * arm
+        rows = {"centre": centre, "arm": arm, "n": n, "k": rng.binomial(n, expit(eta))}
+        return hm.multilevel(rows, "cbind(k, n - k) ~ arm + (1 | centre)", family="binomial")
+
+    return make
+
+
+def studies(count: int, tau: float, chosen: bool = False) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        se = rng.uniform(0.1, 0.6, 100 * count)
+        estimate = rng.normal(0, np.hypot(se, tau))
+        # All the significant results are published, and one in 200 of the rest.
+        kept = np.flatnonzero((estimate > 1.96 * se) | (rng.random(len(se)) < (0.005 if chosen else 1)))[:count]
+        return hm.normal_normal(estimate=estimate[kept], se=se[kept])
+
+    return make
+
+
+def trials(observed: bool) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        n, age = rng.integers(30, 200, 25), rng.normal(size=25)
+        baseline = -1.5 + 0.4 * age + rng.normal(0, 0.3, 25)
+        control, treated = rng.binomial(n, expit([baseline, baseline + rng.normal(-0.3, 0.2, 25)]))
+        rows = {"control_events": control, "treated_events": treated, "control_total": n, "treated_total": n}
+        return hm.two_arm(rows | {"w": control / n if observed else age}, covariates=["w"])
+
+    return make
+
+
+def rates(builder: str) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        w, size = rng.normal(size=60), np.ceil(rng.lognormal(3.5, 1, 60)).astype(int)
+        mean, options = expit(-2 + 0.4 * w), {"covariates": {"w": w}, "totals": "keep", "na_values": []}
+        if builder == "beta_binomial":
+            return hm.beta_binomial(
+                successes=rng.binomial(size, rng.beta(20 * mean, 20 * (1 - mean))), trials=size, **options
+            )
+        return hm.gamma_poisson(
+            events=rng.poisson(size * rng.gamma(3, np.exp(-2 + 0.4 * w) / 3)), exposure=size, **options
+        )
+
+    return make
+
+
+def growth(rng: np.random.Generator) -> hm.Model:
+    g, t = np.arange(25).repeat(6), np.tile(np.arange(6), 25)
+    y = rng.normal(10, 2, 25)[g] + rng.normal(1, 0.3, 25)[g] * t + rng.normal(size=150)
+    return hm.linear_growth(value=y, time=t, group=g)
+
+
+def portfolio(factor: float) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        se, effect = rng.lognormal(0, 0.4, 1000), rng.normal(0, 4, 1000) * (rng.random(1000) < 0.15)
+        return hm.normal_normal(estimate=rng.normal(effect, factor * se), se=se, population="spike_slab")
+
+    return make
+
+
+def omitted_slope(rng: np.random.Generator) -> hm.Model:
+    rows = grouped(rng, 30, 20, ragged=False)
+    return model_of(rng, rows, rows.b + rng.normal(0, 0.7, 30)[rows.g] * rows.x, "normal", "y ~ x + (1 | g)")
+
+
+def confounded(family: str, groups: int, size: int) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows, between = grouped(rng, groups, size, 0.4), rng.normal(size=groups)
+        rows["x"] = between[rows.g] + rng.normal(size=len(rows))
+        return model_of(rng, rows, rows.b + 0.6 * between[rows.g], family, "y ~ x + (1 | g)")
+
+    return make
+
+
+def patients(rng: np.random.Generator, count: int) -> pd.DataFrame:
+    rows = grouped(rng, 40, count // 40, 0.3)
+    return rows.assign(age=np.clip(rng.normal(rng.normal(62, 6, 40)[rows.g], 14), 18, 98).round())
+
+
+def curved_age(rng: np.random.Generator) -> hm.Model:
+    rows = patients(rng, 4000)
+    eta = rows.b - 2.8 + 0.03 * (rows.age - 60) + 0.0015 * (rows.age - 60) ** 2
+    return model_of(rng, rows, eta, "binomial", "y ~ age + (1 | g)")
+
+
+def mistyped_age(rng: np.random.Generator) -> hm.Model:
+    rows = patients(rng, 4000)
+    eta = rows.b - 2.5 + 0.06 * (rows.age - 60)
+    rows.loc[0, "age"], eta[0] = 6500, -20
+    return model_of(rng, rows, eta, "binomial", "y ~ age + (1 | g)")
+
+
+RIGHT: dict[str, Maker] = {
+    "Normal, 30 groups of 20": plain("normal", 30, 20),
+    "Normal, 8 groups of 6": plain("normal", 8, 6),
+    "Normal, with slopes": with_slopes,
+    "Normal, crossed": two_factors("y ~ x + w + (1 | g) + (1 | h)"),
+    "Normal, nested": two_factors("y ~ x + w + (1 | h/g)"),
+    "0/1 rows, 40 groups of 50, 5% events": plain("binomial", 40, 50, -3),
+    "0/1 rows, 200 groups of 5, tau = 2": plain("binomial", 200, 5, 0, 2),
+    "Binomial trial in 20 centres": centres(0),
+    "Poisson, 50 groups of 8": plain("poisson", 50, 8, -0.5),
+    "Negative binomial, 50 groups of 8": plain("negative_binomial", 50, 8, 1),
+    "Beta-binomial with a covariate": rates("beta_binomial"),
+    "Gamma-Poisson with a covariate": rates("gamma_poisson"),
+    "Linear growth": growth,
+    "20 estimates": studies(20, 0.3),
+    "25 two-arm trials with a covariate": trials(False),
+    "Spike and slab, 1,000 tests": portfolio(1),
+}
+WRONG: dict[str, tuple[Maker, str]] = {
+    "Slope sd 0.7, 30 groups of 20": (omitted_slope, "omitted slope"),
+    "Effect sd 0.7, binomial trial in 20 centres": (centres(0.7), "omitted slope"),
+    "Confounded means, 40 groups of 5": (confounded("normal", 40, 5), "within and between"),
+    "Confounded means, 0/1 rows, 60 groups of 30": (confounded("binomial", 60, 30), "within and between"),
+    "Curved age, 4,000 patients": (curved_age, "curvature"),
+    "One age of 6500, 4,000 patients": (mistyped_age, "influential row"),
+    "30 studies chosen for significance": (studies(30, 0, chosen=True), "small-study effects"),
+    "Observed control risk, 25 trials": (trials(True), "control risk as a covariate"),
+    "Errors 30% too small, 1,000 tests": (portfolio(1.3), "stated errors"),
+}
+
+
+def failures(name: str, seed: int) -> list[str]:
+    make = RIGHT[name] if name in RIGHT else WRONG[name][0]
+    with warnings.catch_warnings(action="ignore"):
+        model = make(np.random.default_rng(seed))
+        is_quick = model.hierarchy.prefers_grid and model.hierarchy.parameters.dimensions <= 2
+        checks = (model.exact() if is_quick else model.fit(500, 2, seed, cores=1, tune=300)).checks()
+    return checks.index[checks["failed"]].tolist()
+
+
+def main(count: int, only: list[str]) -> None:
+    wanted = dict.fromkeys(RIGHT, "") | {name: check for name, (_, check) in WRONG.items()}
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for name, check in wanted.items():
+            if only and not any(part in name for part in only):
+                continue
+            found = list(pool.map(partial(failures, name), range(count // 4 if check else count)))
+            share = np.mean([check in own if check else bool(own) for own in found])
+            counts = Counter(failed for own in found for failed in own)
+            print(f"| {name} | {len(found)} | {share:.1%} | {dict(counts)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400, sys.argv[2:])

@@ -1,0 +1,53 @@
+"""The checks that apply to a posterior, and a sentence on which were made."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hiermodels.checks import curvature, influence, omitted_slopes, population_shape, small_studies, within_between
+from hiermodels.checks.base import Check
+from hiermodels.checks.working_model import WorkingModel
+from hiermodels.data.multilevel import FormulaLayout
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
+
+
+def _of_regression(solution: "Solution") -> list[Check]:
+    """These need a population with a variance, about a centre that the covariates move."""
+    hierarchy, layout = solution.hierarchy, solution.layout
+    has_terms = layout.covariates or layout.trends or hierarchy.has_known_errors
+    if not (has_terms and hierarchy.pooling.has_spread and hierarchy.has_variance and hierarchy.null is None):
+        return []
+    with np.errstate(all="ignore"):
+        model, found = WorkingModel(solution), []
+    if not np.isfinite(model.residuals).all():
+        return []
+    # A heavy-tailed population already discounts a group that is far from the rest.
+    if hierarchy.is_population_normal or layout.row_count > len(layout.labels(layout.effect())):
+        found += influence.check(model, layout)
+    # One row that decides a coefficient would also look like each of the other misfits.
+    explained = [name for own in found if own.failed for name in own.doubt.columns]
+    found += curvature.check(model, layout, explained)
+    if isinstance(layout, FormulaLayout):
+        found += omitted_slopes.check(model, layout, explained, hierarchy.is_population_normal)
+        found += within_between.check(model, layout, explained)
+    return found + (small_studies.check(model, solution) if hierarchy.has_known_errors else [])
+
+
+def run(solution: "Solution") -> list[Check]:
+    def find() -> list[Check]:
+        return [*_of_regression(solution), *solution.hierarchy.checks(solution), *population_shape.check(solution)]
+
+    return solution.cached("checks", find)
+
+
+def covered(solution: "Solution") -> str:
+    """No check proves a model right, so the closing line names those that were made."""
+    checks = run(solution)
+    if not checks:
+        return "No check of the model applies to these data."
+    sides = {"failed": True, "passed": False}
+    named = {word: ", ".join(own.name for own in checks if own.failed == side) for word, side in sides.items()}
+    listed = " ".join(f"Checks of the model that {word}: {names}." for word, names in named.items() if names)
+    return f"{listed} Nothing else about it was checked."

@@ -1,0 +1,183 @@
+"""A fit as a weighted linear mixed model, in which score tests are least squares.
+
+The spreads are held at their posterior medians. A count is replaced by its working response, the linear predictor plus
+the score over the information, with each of those averaged over the posterior. The scores of added terms are then
+exact, and their variances are approximate. Each effect's prior is one more row, as in lme4 (Bates and others, 2015),
+so vectors here have a part for the rows and then one for the effects.
+"""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.linalg import cg
+
+from hiermodels.maths import arrays
+from hiermodels.maths.matrices import block_diagonal
+from hiermodels.parameters import Points, median_point, take
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
+
+DRAWN_VALUES, FEWEST_DRAWS, MOST_DRAWS = 4_000_000, 20, 400
+# A misfit whose sd is below this share of a row's own, or of one unit on a link's scale, does no harm.
+HARMLESS = 0.03
+ALIASED = 1e-9
+# A cluster-robust variance is noisy, so it counts only once it passes the model's by this factor.
+ROBUST_MARGIN = 1.3
+
+
+def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
+    """Evenly spaced drawn points, and every row's linear predictor at each."""
+
+    def draw() -> tuple[Points, np.ndarray]:
+        points, rows = solution.drawn(), solution.layout.rows
+        available = len(next(iter(points.values())))
+        count = int(np.clip(DRAWN_VALUES / len(rows), FEWEST_DRAWS, MOST_DRAWS))
+        some = take(points, np.linspace(0, available - 1, min(count, available)).astype(int))
+        with np.errstate(all="ignore"):
+            return some, solution.conditional.draw(some, rows.on_link(), np.random.default_rng(0))
+
+    # Those of many rows are too large to keep.
+    return draw() if solution.layout.row_count * FEWEST_DRAWS > DRAWN_VALUES else solution.cached("predictors", draw)
+
+
+def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
+    """Each row's working response and weight."""
+    layout, likelihood = solution.layout, solution.hierarchy.likelihood
+    if not likelihood.discrete:
+        variance = likelihood.moments(median_point(solution.drawn()), layout.outcome[None], layout.size)[1]
+        return layout.outcome, 1 / variance[0]
+    points, predictors = drawn_predictors(solution)
+    predictors, sums = np.clip(predictors, -40, 40), np.zeros((2, layout.row_count))
+    for part in arrays.chunks(len(predictors), layout.row_count):
+        means = likelihood.link.inverse(predictors[part])
+        sums += np.sum(likelihood.score(take(points, part), layout.outcome, means, layout.size), axis=1)
+    steps = np.divide(sums[0], sums[1], out=np.zeros(layout.row_count), where=sums[1] > 0)
+    return predictors.mean(axis=0) + steps, sums[1] / len(predictors)
+
+
+class Effects(NamedTuple):
+    """One factor's weighted columns for its standardised effects, and the inverse of each level's own precision."""
+
+    design: sparse.csr_array
+    inverse: sparse.csr_array
+    width: int
+
+
+class Addition(NamedTuple):
+    """The test of some added columns, and roughly the coefficients that they would get."""
+
+    p_value: float
+    coefficients: np.ndarray
+
+
+class WorkingModel:
+    """``residuals`` are what the coefficients and the effects leave of the working response."""
+
+    def __init__(self, solution: "Solution") -> None:
+        self.layout, self.rows = solution.layout, solution.layout.rows
+        self.is_discrete = solution.hierarchy.likelihood.discrete
+        self.has_sigma = not (self.is_discrete or solution.hierarchy.has_known_errors)
+        response, self.weights = _working_rows(solution)
+        self.root_weights, self.count = np.sqrt(self.weights), len(response)
+        covariances = solution.hierarchy.covariances(solution.drawn())
+        self.effects = {name: self._effects(name, np.median(own, axis=0)) for name, own in covariances.items()}
+        self.largest = self.layout.effect().factor
+        self._design = sparse.hstack([own.design for own in self.effects.values()], "csr")
+        self.basis, self.triangle = np.linalg.qr(self._beyond_effects(self.rows.coefficients))
+        self.residuals = self.left_of((response - (0 if self.rows.offset is None else self.rows.offset))[:, None])[:, 0]
+        self.freedom = np.count_nonzero(self.weights) - len(self.triangle)
+
+    def _effects(self, factor: str, covariance: np.ndarray) -> Effects:
+        (codes, columns), levels = self.rows.picks[factor], len(self.layout.levels(factor).labels)
+        # As a correlation matrix, since a slope's variance may be tiny beside an intercept's.
+        sds = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+        variances, axes = np.linalg.eigh(covariance / np.outer(sds, sds))
+        scaled = self.root_weights[:, None] * (columns @ (sds[:, None] * axes * np.sqrt(np.maximum(variances, 0))))
+        design, products = by_level(codes, scaled, levels)
+        return Effects(design, block_diagonal(np.linalg.inv(products + np.eye(len(sds)))), len(sds))
+
+    @cached_property
+    def _system(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        precision = (self._design.T @ self._design).tocsr() + sparse.eye_array(self._design.shape[1])
+        return precision, sparse.block_diag([own.inverse for own in self.effects.values()], "csr")
+
+    def _beyond_effects(self, columns: np.ndarray) -> np.ndarray:
+        weighted = self.root_weights[:, None] * columns
+        effects = self._design.T @ weighted
+        if len(self.effects) == 1:
+            effects = self.effects[self.largest].inverse @ effects
+        else:
+            precision, guess = self._system
+            for column in effects.T:
+                column[:] = cg(precision, column.copy(), M=guess, rtol=1e-8, maxiter=2000)[0]
+        return np.vstack([weighted - self._design @ effects, -effects])
+
+    def left_of(self, columns: np.ndarray) -> np.ndarray:
+        """What the effects and the coefficients leave of these columns."""
+        left = self._beyond_effects(columns)
+        return left - self.basis @ (self.basis.T @ left)
+
+    @cached_property
+    def _clusters(self) -> np.ndarray:
+        """A level of the largest factor has its rows and its effects. Each other effect stands alone."""
+        codes, labels = self.layout.levels(self.largest)
+        parts, start = [codes], len(labels)
+        for name, own in self.effects.items():
+            count = own.design.shape[1]
+            parts.append(np.arange(count) // own.width if name == self.largest else start + np.arange(count))
+            start += count
+        return np.concatenate(parts)
+
+    def _is_harmless(self, added: np.ndarray) -> bool:
+        """Whether an added term is too small to matter, once the coefficients have taken what they can of it."""
+        weighted, columns = self.root_weights * added, self.root_weights[:, None] * self.rows.coefficients
+        products = columns.T @ columns
+        sizes = np.sqrt(np.diag(products))
+        taken = np.linalg.lstsq(products / np.outer(sizes, sizes), columns.T @ weighted / sizes)[0] / sizes
+        squares = np.sum((weighted - columns @ taken) ** 2)
+        return bool(squares < HARMLESS**2 * (self.weights.sum() if self.is_discrete else self.count))
+
+    def allow_for(self, columns: np.ndarray) -> None:
+        """Add a term that was found missing, so that later tests do not find it again in another form."""
+        directions = self._directions(columns)[0]
+        self.basis, self.freedom = np.hstack([self.basis, directions]), self.freedom - directions.shape[1]
+        self.residuals = self.residuals - directions @ (directions.T @ self.residuals)
+
+    def _directions(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An orthonormal basis of what is new in these columns, and the matrix that makes it from them."""
+        sizes = np.sqrt(self.weights @ columns**2) + 1e-300
+        directions, lengths, axes = np.linalg.svd(self.left_of(columns / sizes), full_matrices=False)
+        kept = lengths**2 > ALIASED / max(1, self.count / 1000)
+        return directions[:, kept], axes[kept].T / lengths[kept] / sizes[:, None]
+
+    def test_of_adding(self, columns: np.ndarray) -> Addition | None:
+        """The score test, or None if the model already has these columns.
+
+        Its variance is the cluster-robust one where that is clearly larger than the model's, so that another misfit,
+        such as an omitted slope, does not set it off. A term that is too small to matter has a p-value of 1.
+        """
+        directions, to_columns = self._directions(columns)
+        if not (count := directions.shape[1]) or self.freedom - count < 2:
+            return None
+        scores = directions.T @ self.residuals
+        fitted, coefficients, statistic = directions @ scores, to_columns @ scores, scores @ scores
+        if not statistic > 0 or (statistic > 4 and self._is_harmless(columns @ coefficients)):
+            return Addition(1.0, coefficients)
+        left = self.residuals - fitted
+        scale = 1.0 if self.is_discrete else left @ left / (self.freedom - count)
+        robust = np.sum(np.bincount(self._clusters, fitted * left) ** 2) / statistic
+        statistic /= max(scale, robust / ROBUST_MARGIN, 1e-300)
+        if self.is_discrete:
+            return Addition(float(special.chdtrc(count, statistic)), coefficients)
+        return Addition(float(special.fdtrc(count, self.freedom - count, statistic / count)), coefficients)
+
+
+def by_level(codes: np.ndarray, columns: np.ndarray, levels: int) -> tuple[sparse.csr_array, np.ndarray]:
+    """The columns spread out so that each level has its own, and each level's matrix of their products."""
+    count, width = columns.shape
+    places = (codes[:, None] * width + np.arange(width)).ravel()
+    design = sparse.csr_array((columns.ravel(), places, np.arange(count + 1) * width), (count, levels * width))
+    return design, (design.T @ columns).reshape(levels, width, width)

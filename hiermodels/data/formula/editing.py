@@ -1,0 +1,43 @@
+"""The user's formula with one change, for a check to offer. The rest stays as it was typed."""
+
+from collections.abc import Iterator, Sequence
+
+from hiermodels.data.formula import syntax
+from hiermodels.data.formula.functions import Variable
+from hiermodels.data.formula.syntax import Node, quote
+from hiermodels.data.formula.terms import expand
+
+
+def with_terms(formula: str, terms: Sequence[str]) -> str:
+    """Before the first group term."""
+    start = formula.rindex("(", 0, min(group.node.start for group in expand(formula).groups))
+    return f"{formula[:start]}{' + '.join(terms)} + {formula[start:]}"
+
+
+def with_intercepts(formula: str, group: Sequence[str]) -> str:
+    return f"{formula.rstrip()} + (1 | {':'.join(map(quote, group))})"
+
+
+def with_slope(formula: str, group: Sequence[str], term: str) -> str:
+    groups = expand(formula).groups
+    bar = next(own.node for own in groups if set(own.columns) == set(group))
+    # In a/b, the slope is wanted for only one of the two factors.
+    if sum(own.node is bar for own in groups) > 1:
+        return f"{formula.rstrip()} + (0 + {term} | {':'.join(map(quote, group))})"
+    end = bar.parts[0].end
+    return f"{formula[:end]} + {term}{formula[end:]}"
+
+
+def _uses(node: Node, variable: Variable) -> Iterator[Node]:
+    if node.key == variable.key:
+        yield node
+    elif node.kind not in ("bar", "call"):
+        for part in node.parts:
+            yield from _uses(part, variable)
+
+
+def with_curve(formula: str, variable: Variable, curve: str) -> str:
+    """In place of the variable, in every fixed term."""
+    for node in reversed(list(_uses(syntax.parse(formula)[1], variable))):
+        formula = formula[: node.start] + curve + formula[node.end :]
+    return formula
