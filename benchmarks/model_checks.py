@@ -179,6 +179,7 @@ RIGHT: dict[str, Maker] = {
 WRONG: dict[str, tuple[Maker, str]] = {
     "Slope sd 0.7, 30 groups of 20": (omitted_slope, "omitted slope"),
     "Effect sd 0.7, binomial trial in 20 centres": (centres(0.7), "omitted slope"),
+    "Confounded means, 50 groups of 12": (confounded("normal", 50, 12), "within and between"),
     "Confounded means, 40 groups of 5": (confounded("normal", 40, 5), "within and between"),
     "Confounded means, 0/1 rows, 60 groups of 30": (confounded("binomial", 60, 30), "within and between"),
     "Curved age, 4,000 patients": (curved_age, "curvature"),

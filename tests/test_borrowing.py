@@ -141,7 +141,7 @@ def test_a_robust_prior_gives_way_to_conflicting_data(exacts):
 def test_exports_keep_the_distribution(kind):
     import pymc as pm
 
-    prior, x = MIXTURES[kind].robust(), np.array([0.1, 0.35, 0.9])
+    prior, x = MIXTURES[kind].robust(sigma=2 if kind == "normal" else None), np.array([0.1, 0.35, 0.9])
     assert hm.MixturePrior.from_json(prior.to_json()) == prior
     assert json.loads(prior.to_json())["weights"] == list(prior.weights)
     for each in (prior, hm.MixturePrior(kind, [1], [2], [3])):
@@ -158,7 +158,7 @@ def test_refusals_say_why(exacts):
     with pytest.raises(ValueError, match="pooling='none'"):
         hm.examples.pumps().replace(pooling="none").exact().as_prior()
     with pytest.raises(ValueError, match="tau fixed at 0"):
-        hm.examples.eight_schools().empirical_bayes().as_prior()
+        hm.beta_binomial(successes=[6] * 4, trials=[20] * 4).empirical_bayes().as_prior()
     with pytest.raises(hm.DataError, match="15 successes are impossible"):
         MIXTURES["beta"].update(15, 14)
     with pytest.raises(hm.DataError, match="successes must be a whole number"):

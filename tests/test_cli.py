@@ -118,7 +118,7 @@ def test_the_cure_for_an_improper_posterior_can_be_pasted(run):
 def test_notes_go_to_stderr_and_labels_never_become_formulas(run):
     labels = ["=1+1", "+A1", "-x", "@SUM(A1)", "-3", "007", "NA", "Zürich", "a,b"]
     data = "=g,y\n" + "".join(f'"{label}",{i}\n' for i, label in enumerate(labels)) + "gap,\n"
-    result = run("gamma-poisson - --events y --group =g --missing drop --method exact --format csv", data)
+    result = run("gamma-poisson - --events y --group =g --missing drop --na-values ? --method exact --format csv", data)
     first = [row[0] for row in csv.reader(io.StringIO(result.out))]
     assert first == ["'=g", *(f"'{label}" for label in labels[:4]), *labels[4:]]
     assert "Dropped 1 of 10 rows" in result.err

@@ -264,11 +264,11 @@ def test_beta_binomial_coefficients_are_calibrated_under_the_default_priors():
     assert stats.kstest(ranks, "uniform", axis=0).pvalue.min() > 0.001
 
 
-def test_the_default_prior_on_a_coefficient_is_student_t_per_sd_of_its_column():
+def test_the_default_prior_on_a_coefficient_is_student_t_per_sd_or_half_range():
     data = wards().assign(kind=list("abc") * 8)
     priors = count_model("beta_binomial", data.assign(age=1000 + 12 * data["age"])).priors
-    for name, column in {"age": 12 * data["age"], "kind[c]": data["kind"] == "c"}.items():
-        assert vars(priors[name]) == pytest.approx({"nu": 3, "mu": 0, "sigma": 2.5 / column.std(ddof=0)})
+    for name, unit in {"age": 12 * data["age"].std(ddof=0), "kind[c]": 0.5}.items():
+        assert vars(priors[name]) == pytest.approx({"nu": 3, "mu": 0, "sigma": 2.5 / unit})
 
 
 def test_the_default_prior_yields_to_the_data_when_a_covariate_is_skewed():

@@ -6,13 +6,14 @@ Flat priors on the coefficients, and maximum likelihood for counts, take away th
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import special
 
 import hiermodels as hm
 
-quick = settings(max_examples=4, derandomize=True, deadline=None, database=None)
+# Shrinking a failure would take hundreds of fits.
+quick = settings(max_examples=4, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 seeds, zeros = st.integers(1, 10**6), st.sampled_from([-2020.0, -3.5, 60.0])
 arms, kinds = st.sampled_from(["b", "c"]), st.sampled_from(["u", "v"])
 pytestmark = pytest.mark.filterwarnings("ignore:fdr is withheld")

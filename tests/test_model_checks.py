@@ -62,7 +62,9 @@ def test_the_shift_without_a_row_is_that_of_a_refit():
     sleep.loc[40, "day"] = 150
     model = hm.multilevel(sleep, "reaction ~ day + (1 | subject)")
     found, without = model.exact(), hm.multilevel(sleep.drop(40), model.dataset.formula).exact().population()
-    shift = (without.loc["day", "median"] - found.population().loc["day", "median"]) / found.population().loc["day", "sd"]
+    shift = (without.loc["day", "median"] - found.population().loc["day", "median"]) / found.population().loc[
+        "day", "sd"
+    ]
     # The stated shift is in sds that leave the row's own misfit out of sigma.
     shift *= found.population().loc["sigma", "median"] / without.loc["sigma", "median"]
     stated = float(re.search(r"moves by (\d+)", found.checks().loc["influential row", "message"])[1])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from plug_in import at_maximum
 from scipy import special, stats
 
 import hiermodels as hm
@@ -30,7 +31,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def estimate(model):
-    return model.empirical_bayes()
+    return at_maximum(model)
 
 
 def on_grid(estimate, hospital):

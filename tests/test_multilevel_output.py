@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from plug_in import at_maximum
 from scipy import special, stats
 from test_plots import band, line
 from test_report import group_tables, numbers, prose, written
@@ -139,7 +140,7 @@ def test_effects_are_in_order_and_coloured_by_their_intervals(scores):
 
 
 def test_own_estimates_are_each_groups_least_squares_less_the_populations(pupils):
-    posterior = hm.multilevel(pupils, "score ~ hours + (hours || school)").empirical_bayes()
+    posterior = at_maximum(hm.multilevel(pupils, "score ~ hours + (hours || school)"))
     own = np.array([np.polyfit(rows["hours"], rows["score"], 1) for _, rows in pupils.groupby("school")])
     population = posterior.population()["median"]
     for term, expected in ("hours", own[:, 0] - population["hours"]), ("1", own[:, 1] - population["Intercept"]):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from plug_in import at_maximum
 from pytest import approx
 from scipy import optimize, special, stats
 
@@ -154,7 +155,7 @@ def test_standardized(grid):
 def regression(request):
     """At the marginal maximum likelihood, with each group's centre worked out from the reported parameters."""
     family = request.param
-    estimate = model(family, covariates=["age"]).empirical_bayes()
+    estimate = at_maximum(model(family, covariates=["age"]))
     mu, tau, slope = estimate.population()["median"][["mu", "tau", "age"]]
     link, inverse = (special.logit, special.expit) if family == "binomial" else (np.log, np.exp)
     return family, estimate, tau, lambda age: inverse(link(mu) + slope * (np.asarray(age) - 5))

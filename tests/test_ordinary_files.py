@@ -187,7 +187,9 @@ def test_durations_in_words_are_days():
 WRITERS = {
     "rows.dta": lambda path: ROWS.astype({"arm": "category"}).to_stata(path, write_index=False),
     "rows.sav": lambda path: pyreadstat.write_sav(
-        ROWS.assign(arm=1.0 + (ROWS["arm"] == "placebo")), path, variable_value_labels={"arm": {1: "drug", 2: "placebo"}}
+        ROWS.assign(arm=1.0 + (ROWS["arm"] == "placebo")),
+        path,
+        variable_value_labels={"arm": {1: "drug", 2: "placebo"}},
     ),
     "rows.xpt": lambda path: pyreadstat.write_xport(ROWS, path, file_format_version=5),
     "rows.rds": lambda path: rdata.write_rds(path, ROWS.astype({"site": object, "arm": "category"})),

@@ -191,7 +191,9 @@ def test_rooms_within_a_treatment():
     frame = PLOTS.assign(room=PLOTS["feed"] + PLOTS["breed"])
     found = hm.multilevel(frame, "y ~ feed + room + (1 | farm)").exact()
     assert "'room' overlaps with" in found.model.notes[-1]
-    np.testing.assert_allclose(found.means(over=frame, by="feed")["median"], frame.groupby("feed")["y"].mean(), 1e-5)
+    np.testing.assert_allclose(
+        found.means(over=frame[["feed", "room"]], by="feed")["median"], frame.groupby("feed")["y"].mean(), 1e-5
+    )
     # The coefficient of feed compares two rooms.
     assert not any("feed q against" in sentence for sentence in found.summary().findings)
 

@@ -132,10 +132,13 @@ def test_empirical_bayes_with_its_maximum_at_tau_zero(model, common):
     estimate, effect = model.empirical_bayes(), model.hierarchy.layout.effect().name
     groups = estimate.groups(effect)
     assert estimate.population().loc[model.hierarchy.parameters.spreads[-1], "mean"] == 0
-    assert groups[["lower", "median", "upper", "mean"]].to_numpy() == approx(common, rel=1e-6)
-    assert (groups["sd"] == 0).all()
+    assert groups[["median", "mean"]].to_numpy() == approx(common, rel=1e-6)
+    # Every group is the centre, with its interval if it has one.
+    centre = estimate.population().loc[model.hierarchy.layout.effect().centre, ["lower", "upper"]]
+    np.testing.assert_allclose(groups[["lower", "upper"]], [centre] * len(groups), rtol=1e-5)
     assert groups["shrinkage"].to_numpy() == approx(1)
-    assert estimate.sample(10, seed=1)["posterior"][effect].to_numpy() == approx(common, rel=1e-6)
+    draws = estimate.sample(10, seed=1)["posterior"][effect].to_numpy()
+    assert np.ptp(draws, axis=-1) == approx(0, abs=1e-6 * common)
     assert "= 0" in estimate.verdict()[1]
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hiermodels.integrators.tabulated.choice import fitting_population
 from scipy import optimize, special, stats
 
 from hiermodels import priors
+from hiermodels.checks.better_population import fitting_population
 from hiermodels.checks.population_shape import check_shape
 from hiermodels.data import design as designs
 from hiermodels.data.query import Pick, Query

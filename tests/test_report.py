@@ -117,10 +117,10 @@ def test_warns_before_the_findings_when_the_prior_drives_the_answer(tmp_path):
     assert text.index("Warning. The prior drives the answer") < text.index("Findings")
 
 
-def test_empirical_bayes_carries_a_warning_and_no_interval_for_the_centre(tmp_path):
+def test_empirical_bayes_carries_a_warning_and_an_interval_for_the_centre(tmp_path):
     text = prose(written(hm.examples.eight_schools().empirical_bayes(), tmp_path))
-    assert "Warning. The hyperparameters are taken as known" in text
-    assert "the effect is 7.69." in text
+    assert "Warning. What has no interval is taken as known" in text
+    assert "the effect is 7.69 (95% interval -0.295 to 15.7)" in text
 
 
 def test_growth_has_a_table_for_each_effect(exacts, tmp_path):

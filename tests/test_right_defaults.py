@@ -74,7 +74,9 @@ ARMS = {"treated_events": COUNTS[0], "control_events": COUNTS[1], "treated_total
         hm.beta_binomial(successes=[6] * 5, trials=[20] * 5),
         hm.gamma_poisson(events=COUNTS[0], covariates=W),
         hm.two_arm(ARMS | W, covariates=["w"]),
-        hm.multilevel({"g": range(14), "y": COUNTS[0]} | W, "y ~ w + (1 | g)", family="poisson", population="student_t"),
+        hm.multilevel(
+            {"g": range(14), "y": COUNTS[0]} | W, "y ~ w + (1 | g)", family="poisson", population="student_t"
+        ),
     ],
     ids=range(6),
 )
@@ -82,7 +84,8 @@ def test_no_interval_has_no_width(model):
     found = model.empirical_bayes()
     tables = [found.population(), found.groups(), found.new_group(), found.means(), *found.summary().tables.values()]
     assert not any((table["lower"] == table["upper"]).any() for table in tables)
-    assert "clearly" not in repr(found) or "No " in repr(found) or found.population()["median"].iloc[1] != 0
+    if found.population()["median"].get("tau") == 0:
+        assert "is clearly" not in repr(found)
     if "w" in found.population().index:
         sampled = model.fit(seed=1).population().loc["w", "sd"]
         assert 0.6 * sampled < found.population().loc["w", "sd"] < sampled
@@ -90,7 +93,10 @@ def test_no_interval_has_no_width(model):
 
 def test_groups_that_are_all_or_none_have_no_maximum():
     rows = {"g": np.arange(12).repeat(5), "y": np.tile([0, 1, 0], 4).repeat(5)}
-    for model in (hm.multilevel(rows, "y ~ (1 | g)", family="binomial"), hm.beta_binomial(rows, successes="y", group="g")):
+    for model in (
+        hm.multilevel(rows, "y ~ (1 | g)", family="binomial"),
+        hm.beta_binomial(rows, successes="y", group="g"),
+    ):
         with pytest.raises(hm.DataError, match="no maximum"):
             model.empirical_bayes()
 

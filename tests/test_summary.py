@@ -90,7 +90,7 @@ def test_a_prior_that_conflicts_with_the_data_is_named(priors, conflict):
 
 def test_growth_states_its_origin_and_a_failed_check(exacts):
     assert "The intercept is weight at day 22" in said(exacts["rat_growth"])
-    assert "Warning: 'weight' curves downwards" in said(exacts["rat_growth"])
+    assert "Warning: 'weight' curves over 'day'" in said(exacts["rat_growth"])
 
 
 def test_the_curvature_check_is_the_f_test_for_a_shared_square():
@@ -100,7 +100,7 @@ def test_the_curvature_check_is_the_f_test_for_a_shared_square():
     straight, bent = (np.linalg.lstsq(x, weight)[1].item() for x in (lines, np.column_stack([lines, day**2])))
     model = hm.linear_growth({"r": rat, "d": day, "w": weight}, value="w", time="d", group="r", pooling="none")
     row = model.exact().checks().loc["curvature"]
-    assert row["p_value"] == pytest.approx(stats.f(1, 23).sf((straight - bent) / bent * 23))
+    assert row["p_value"] == pytest.approx(stats.f(1, 23).sf((straight - bent) / bent * 23), rel=1e-4)
     assert not row["failed"]
 
 

@@ -14,25 +14,27 @@ if TYPE_CHECKING:
 
 
 def _of_regression(solution: "Solution") -> list[Check]:
-    """These need a population with a variance, about a centre that the covariates move."""
+    """Any population must have a variance, about a centre that the covariates move."""
     hierarchy, layout = solution.hierarchy, solution.layout
-    has_terms = layout.covariates or layout.trends or hierarchy.has_known_errors
-    if not (has_terms and hierarchy.pooling.has_spread and hierarchy.has_variance and hierarchy.null is None):
+    is_review = hierarchy.has_known_errors and hierarchy.pooling.has_centre
+    has_terms = layout.covariates or layout.trends or is_review
+    if not (has_terms and hierarchy.has_variance and hierarchy.null is None):
         return []
     with np.errstate(all="ignore"):
         model, found = WorkingModel(solution), []
     if not np.isfinite(model.residuals).all():
         return []
     # A heavy-tailed population already discounts a group that is far from the rest.
-    if hierarchy.is_population_normal or layout.row_count > len(layout.labels(layout.effect())):
+    has_rows = layout.row_count > len(layout.labels(layout.effect()))
+    if hierarchy.pooling.has_centre and (hierarchy.is_population_normal or has_rows):
         found += influence.check(model, layout)
     # One row that decides a coefficient would also look like each of the other misfits.
     explained = [name for own in found if own.failed for name in own.doubt.columns]
     found += curvature.check(model, layout, explained)
-    if isinstance(layout, FormulaLayout):
+    if isinstance(layout, FormulaLayout) and hierarchy.pooling.has_spread:
         found += omitted_slopes.check(model, layout, explained, hierarchy.is_population_normal)
         found += within_between.check(model, layout, explained)
-    return found + (small_studies.check(model, solution) if hierarchy.has_known_errors else [])
+    return found + (small_studies.check(model, solution) if is_review else [])
 
 
 def run(solution: "Solution") -> list[Check]:

@@ -58,6 +58,17 @@ def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     return predictors.mean(axis=0) + steps, sums[1] / len(predictors)
 
 
+def _covariances(solution: "Solution", response: np.ndarray) -> dict[str, np.ndarray]:
+    """By factor. Complete pooling is no spread, and no pooling a very wide one."""
+    pooling = solution.hierarchy.pooling
+    if pooling.has_spread:
+        return {name: np.median(own, axis=0) for name, own in solution.hierarchy.covariances(solution.drawn()).items()}
+    width = 0 if pooling.has_centre else 1e6 * response.var()
+    return {
+        name: np.diag(width / np.mean(pick.weights**2, axis=0)) for name, pick in solution.layout.rows.picks.items()
+    }
+
+
 class Effects(NamedTuple):
     """One factor's weighted columns for its standardised effects, and the inverse of each level's own precision."""
 
@@ -82,13 +93,14 @@ class WorkingModel:
         self.has_sigma = not (self.is_discrete or solution.hierarchy.has_known_errors)
         response, self.weights = _working_rows(solution)
         self.root_weights, self.count = np.sqrt(self.weights), len(response)
-        covariances = solution.hierarchy.covariances(solution.drawn())
-        self.effects = {name: self._effects(name, np.median(own, axis=0)) for name, own in covariances.items()}
+        self.effects = {name: self._effects(name, own) for name, own in _covariances(solution, response).items()}
         self.largest = self.layout.effect().factor
         self._design = sparse.hstack([own.design for own in self.effects.values()], "csr")
         self.basis, self.triangle = np.linalg.qr(self._beyond_effects(self.rows.coefficients))
         self.residuals = self.left_of((response - (0 if self.rows.offset is None else self.rows.offset))[:, None])[:, 0]
         self.freedom = np.count_nonzero(self.weights) - len(self.triangle)
+        if not solution.hierarchy.pooling.has_centre:
+            self.freedom -= self._design.shape[1] - len(self.triangle)
 
     def _effects(self, factor: str, covariance: np.ndarray) -> Effects:
         (codes, columns), levels = self.rows.picks[factor], len(self.layout.levels(factor).labels)

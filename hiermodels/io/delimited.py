@@ -133,9 +133,14 @@ def _first_lines(content: bytes, separator: str, name: str, start: int) -> np.nd
     rows, firsts = csv.reader((line + "\n" for line in [*lines, ""]), delimiter=separator), [0]
     try:
         while firsts[-1] < len(lines):
-            next(rows)
+            cells = next(rows)
             if rows.line_num > firsts[-1] + 1:
                 next(csv.reader(lines[firsts[-1] : rows.line_num], delimiter=separator, strict=True))
+                # Two ditto marks make valid CSV, with the cells between them as one.
+                if any(
+                    "\n" in cell and {cell[0], cell[-1]} <= {separator, "\n"} and separator in cell for cell in cells
+                ):
+                    raise csv.Error
             firsts.append(rows.line_num)
     except csv.Error:
         raise DataError(f"{name}: line {start + firsts[-1] + 1} {OPEN_QUOTE}") from None

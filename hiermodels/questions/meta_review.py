@@ -15,6 +15,7 @@ from hiermodels.progress import Progress
 from hiermodels.questions import decisions, meta, meta_studies
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
+from hiermodels.questions.wording import Wording
 
 MOST_REFITS = 2000
 REFIT_COLUMNS = ["studies", *meta.LIMITS, "p_below", "prediction_lower", "prediction_upper", "tau", "I2"]
@@ -185,11 +186,15 @@ class MetaAnalysis:
         layout = self._solution.layout
         return pd.DataFrame(rows, index=layout.labels(layout.effect())[positions], columns=REFIT_COLUMNS)
 
+    def _sentences(self) -> list[str]:
+        pooled, *others = self.findings.sentences()
+        return [Wording(self._solution).doubted(pooled, centre=True), *others]
+
     def __repr__(self) -> str:
-        return "\n".join(self.findings.sentences())
+        return "\n".join(self._sentences())
 
     def _repr_html_(self) -> str:
-        return f"<p>{'<br>'.join(map(html.escape, self.findings.sentences()))}</p>"
+        return f"<p>{'<br>'.join(map(html.escape, self._sentences()))}</p>"
 
 
 def _row(found: meta.Findings | None) -> dict[Any, float]:

@@ -26,9 +26,11 @@ def beside(data: Mapping[Any, Any], own: Sequence[str]) -> dict[Any, Any]:
 
 def without_fixed_limits(solution: Solution, table: pd.DataFrame) -> pd.DataFrame:
     """What is held fixed has no interval, and one of no width would read as certainty."""
-    if solution.is_fixed:
-        is_held = table["upper"] - table["lower"] <= 1e-12 * table["median"].abs()
-        table.loc[is_held, [name for name in ("lower", "upper", "sd") if name in table]] = np.nan
+    for prefix in ("", "ratio_", "rate_") if solution.is_fixed else ():
+        lower, upper = f"{prefix}lower", f"{prefix}upper"
+        if lower in table and upper in table and table[upper].dtype.kind == "f":
+            is_held = np.isclose(table[lower], table[upper], rtol=1e-12, atol=0)
+            table.loc[is_held, [name for name in (lower, upper, f"{prefix}sd") if name in table]] = np.nan
     return table
 
 

@@ -112,8 +112,11 @@ class Wording:
         return list(dict.fromkeys(found))
 
     def noun(self, effect: Effect) -> str:
-        """What one group is called. One of "school:year" is not a year, so it keeps the whole name."""
-        return str(self.layout.labels(effect).name)
+        """What one group is called. One of "district:school" is a school, but one of "school:year" is not a year."""
+        name, columns = str(self.layout.labels(effect).name), self.layout.groupings[effect.factor]
+        is_nested = self.deviations and self.layout.parents(effect.factor) and columns[-1] not in self.layout.groupings
+        has_own_labels = is_nested and len(self.layout.column_labels(columns[-1])) == len(self.layout.labels(effect))
+        return columns[-1] if has_own_labels else name
 
     def doubted(self, sentence: str, columns: Collection[str] = (), groups: bool = False, centre: bool = False) -> str:
         """A finding on these columns, the groups or the centre, which says so if a failed check undermines it."""

@@ -623,7 +623,7 @@ class Posterior(Averages):
         return sensitivity.sensitivity(self.solution, interval(prob), scale)
 
     def checks(self) -> pd.DataFrame:
-        """Tests of the model, where the data allow them, such as the population's shape, extra variation and curvature.
+        """Tests of the model, where the data allow them, such as for omitted slopes, curvature and extra variation.
 
         Returns
         -------
@@ -634,7 +634,7 @@ class Posterior(Averages):
         --------
         >>> schools = hm.examples.eight_schools().exact()
         >>> schools.checks()["failed"].to_dict()
-        {'population shape': False}
+        {'small-study effects': False, 'population shape': False}
         """
         return cautions.checks_table(self.solution)
 
