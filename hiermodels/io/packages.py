@@ -20,7 +20,12 @@ def _spss(content: io.BytesIO) -> Any:
 def _r(content: io.BytesIO, extension: str) -> Any:
     import rdata
 
-    return rdata.conversion.convert(rdata.parser.parse_data(content.read(), extension=extension))
+    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
+    classes["Date"] = lambda days, _: pd.to_datetime(days, unit="D")
+    classes["POSIXct"] = lambda seconds, _: pd.to_datetime(seconds, unit="s")
+    # A tibble is a data frame.
+    classes |= dict.fromkeys(["tbl_df", "data.table"], classes["data.frame"])
+    return rdata.conversion.convert(rdata.parser.parse_data(content.read(), extension=extension), classes)
 
 
 READERS: dict[str, Callable[[io.BytesIO], Any]] = {
