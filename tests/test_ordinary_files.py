@@ -71,6 +71,12 @@ def test_a_country_can_be_called_na(na_values):
     assert hm.multilevel(csv(frame), FORMULA, na_values=na_values) == hm.multilevel(frame, FORMULA)
 
 
+def test_a_fitted_na_is_known_in_new_rows():
+    frame = ROWS.replace({"site": {"a": "NA"}})
+    for model in (hm.multilevel(frame, "y ~ (1 | site)"), hm.normal_normal(frame, value="y", group="site")):
+        assert model.exact().predict(io.StringIO("site\nNA\nb\n"))["seen"].all()
+
+
 def test_naming_a_code_leaves_the_usual_texts_missing():
     frame = changed("age", {5: 999}, changed("arm", {2: "NA"}))
     model = hm.multilevel(csv(frame), FORMULA, na_values=[999], missing="drop")

@@ -6,6 +6,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hiermodels.checks.base import Check, Doubt, bonferroni
 from hiermodels.checks.working_model import WorkingModel
@@ -44,7 +45,7 @@ def _lines(layout: Layout) -> Iterator[_Line]:
 
 def _curve(values: np.ndarray) -> tuple[Callable[..., str], np.ndarray] | None:
     """How to write a curve in these values, and its columns."""
-    distinct = len(np.unique(values[:: max(1, len(values) // 10_000)]))
+    distinct = len(pd.unique(values))
     if distinct < 3:
         return None
     if distinct < SPLINE_FROM:
@@ -89,8 +90,9 @@ def check(model: WorkingModel, layout: Layout, explained: Collection[str]) -> li
 
 def _is_square(layout: OneLevel, name: str, other: str) -> bool:
     """Whether the other covariate is a quadratic in this one."""
-    x, y = ((own - own.mean()) / own.std() for own in (layout.data.covariates[key][:1000] for key in (name, other)))
-    return bool(len(np.unique(x)) > 3 and np.linalg.lstsq(np.vander(x, 3), y)[1].sum() < 1e-6 * len(x))
+    some = np.random.default_rng(0).integers(len(layout.matrix), size=1000)
+    x, y = (layout.matrix[some, 1 + layout.design.owners.index(key)] for key in (name, other))
+    return bool(len(np.unique(x)) > 3 and np.linalg.lstsq(np.vander(x, 3), y)[1].sum() < 1e-6 * len(x) * y.var())
 
 
 def _differs_by_group(layout: Layout, name: str) -> bool:

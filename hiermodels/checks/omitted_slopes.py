@@ -32,7 +32,9 @@ class _Levels:
     def __init__(self, model: WorkingModel, factor: str) -> None:
         self.model, self.factor, self.has_sigma = model, factor, model.has_sigma
         self.codes, own = model.rows.picks[factor]
-        own = own - own.mean(axis=0) * (np.ptp(own, axis=0) > 0) * (np.ptp(own, axis=0) == 0).any()
+        # Beside an intercept, centring keeps columns such as calendar years well apart from it.
+        varies = np.ptp(own, axis=0) > 0
+        own = own if varies.all() else own - own.mean(axis=0) * varies
         own = model.root_weights[:, None] * own / np.abs(own).max(axis=0)
         self.design, products = by_level(self.codes, own, self.codes.max() + 1)
         inverses = np.linalg.pinv(products, 1e-10, hermitian=True)
@@ -61,6 +63,7 @@ class _Levels:
         return np.bincount(value_by_code(codes, self.codes).repeat(inner.width), pulls * (inner.inverse @ pulls))
 
     def p_value(self, column: np.ndarray) -> float | None:
+        """None if too few levels could show a slope in this column."""
         weighted = self.model.root_weights * (column - column.mean())
         x = self.beyond(weighted)
         information = np.bincount(self.codes, x**2)
@@ -77,9 +80,12 @@ class _Levels:
         kurtosis = np.bincount(self.codes, x**4 * self._kurtosis(left, freedom >= FEWEST_FREEDOM))[used]
         kurtosis /= information[used] ** 2
         information = (information - self._taken_by_inner_levels(x))[used]
+        return self._tail(scores / np.sqrt(HARMLESS_INFLATION * dispersion), information, kurtosis, freedom)
+
+    def _tail(self, scores: np.ndarray, information: np.ndarray, kurtosis: np.ndarray, freedom: float) -> float:
+        """From each level's score about the common slope. Levels with much information count about equally."""
         shares = information / information.sum()
         squares = (scores - shares * scores.sum()) ** 2 / information
-        squares /= HARMLESS_INFLATION * dispersion
         weights = information / (information + np.median(information)) * (1 - shares)
         if self.model.is_discrete:
             squares = np.minimum(squares, LARGEST_SQUARE)

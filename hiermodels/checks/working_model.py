@@ -47,7 +47,8 @@ def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     """Each row's working response and weight."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
     if not likelihood.discrete:
-        variance = likelihood.moments(median_point(solution.drawn()), layout.outcome[None], layout.size)[1]
+        sigma = median_point({name: x for name, x in solution.drawn().items() if name == "sigma"})
+        variance = likelihood.moments(sigma, layout.outcome[None], layout.size)[1]
         return layout.outcome, 1 / variance[0]
     points, predictors = drawn_predictors(solution)
     predictors, sums = np.clip(predictors, -40, 40), np.zeros((2, layout.row_count))

@@ -1,4 +1,4 @@
-"""Columns of categories: the order of their levels, slips in their spelling, and outcomes with two levels."""
+"""Columns of categories: which they are, their order, slips in their spelling, and outcomes with two levels."""
 
 import re
 from typing import Any
@@ -6,13 +6,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import labels
+from hiermodels.data import labels, numbers
 from hiermodels.data.table import Table
 from hiermodels.errors import MOST_SHOWN, DataError, listing
 
 # AA, Aa and aa differ on purpose.
 GENOTYPE = r"([A-Za-z])/?\1"
 MOST_PLACES = 3
+# A few levels such as 0, 1, 2 and "3+" are a category.
+BAND = r"(?i)\s*([0-9]+\s*(\+|or more|plus|(-|–|to)\s*[0-9]+)|([<>]=?|[≤≥])\s*[0-9]+)\s*"
+FEW_LEVELS = 12
+
+
+def is_category(table: Table, name: Any) -> bool:
+    """Whether a covariate holds categories: words, bands, codes such as 007, or digits that were meant as text."""
+    column = table.column(name)
+    if column.dtype.kind in "iuf":
+        return False
+    return not table.is_numeric(name) or table.once(("coded", name), lambda: _is_coded(column, table.is_typed))
+
+
+def _is_coded(column: pd.Series, is_typed: bool) -> bool:
+    """Of a column that could be read as numbers. Its first cells settle most cases, and spare a look at the rest."""
+    has_few = column.head(1000).nunique() <= FEW_LEVELS and column.nunique() <= FEW_LEVELS
+    if has_few and column.drop_duplicates().astype(str).str.fullmatch(BAND).any():
+        return True
+    pattern = (numbers.PLAIN if has_few and is_typed else r"[0-9]+(\.0)?") + "|"
+    if not column.head(1000).dropna().astype(str).str.fullmatch(pattern).all():
+        return False
+    cells = column.dropna().drop_duplicates()
+    is_text, texts = is_typed and pd.api.types.infer_dtype(cells) == "string", cells.astype(str)
+    return bool(texts.str.fullmatch(pattern).all() and (is_text or texts.str.match("0[0-9]").any()))
 
 
 def level_order(column: pd.Series, found: pd.Index) -> np.ndarray:

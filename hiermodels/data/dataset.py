@@ -10,11 +10,11 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.data import categories, dates
-from hiermodels.data.labels import as_text, factorize
-from hiermodels.data.missing import likely_codes
+from hiermodels.data.faults import Faults, about_fractions, labels_read_as_missing, withheld_texts
+from hiermodels.data.labels import factorize
 from hiermodels.data.table import Parsed, Table
 from hiermodels.data.totals import without_totals
-from hiermodels.errors import MOST_SHOWN, DataError, check_choice, listing
+from hiermodels.errors import DataError, check_choice
 from hiermodels.maths.arrays import first_positions
 
 
@@ -121,35 +121,6 @@ class Dataset:
         return pd.DataFrame(columns | {name: values[self.codes] for name, values in self.covariates.items()})
 
 
-class _Faults:
-    """Gathers every bad cell, so that one error can show them together."""
-
-    def __init__(self, table: Table, describe: Callable[[int], str]) -> None:
-        self.table, self.describe = table, describe
-        self.bad = np.zeros(len(table), bool)
-        self.found: list[tuple[int, str]] = []
-        self.advice: dict[str, None] = {}
-        self.is_code: dict[Any, np.ndarray] = {}
-
-    def add(self, column: Any, bad: np.ndarray, expected: str, advice: str = "") -> None:
-        if not bad.any():
-            return
-        self.bad |= bad
-        self.advice[advice] = None
-        for row in np.flatnonzero(bad)[:MOST_SHOWN]:
-            cell = self.table.cell(column, row)
-            self.found.append((row, f"  column {column!r}, {self.describe(row)}: found {cell}, expected {expected}"))
-
-    def raise_any(self) -> None:
-        if not self.found:
-            return
-        count = int(self.bad.sum())
-        rows = set(np.flatnonzero(self.bad)[:MOST_SHOWN])
-        title = f"{count:,} row{'s' * (count > 1)} cannot be used" + (" (the first ten follow)" * (count > MOST_SHOWN))
-        shown = [text for row, text in sorted(self.found) if row in rows]
-        raise DataError("\n".join([title + ":", *shown, *(filter(None, self.advice))]))
-
-
 def collect(
     table: Table,
     group: Sequence[Any],
@@ -174,7 +145,7 @@ def collect(
         table.column(name)
     given_rows = len(table)
     table, notes = without_totals(table, group, roles, totals) if summary_rows else (table, [])
-    coded = [name for name in covariates if name in categorical or table.is_category(name)]
+    coded = [name for name in covariates if name in categorical or categories.is_category(table, name)]
     levels = {name: table.labels([name]) for name in coded}
     # A covariate's key is a tuple, since it may be called like a role.
     wanted: dict[Any, tuple[Any, Kind]] = dict(roles)
@@ -188,7 +159,7 @@ def collect(
             f" ({' / '.join(map(str, group))} {labels[[codes[row]]].tolist()[0]!r})" if named else ""
         )
 
-    faults = _Faults(table, describe)
+    faults = Faults(table, describe)
     gaps = {name: table.labels([name])[0] < 0 for name in (*group, *levels)}
     withheld = {role: table.withheld(name, parsed[role]) for role, (name, _) in wanted.items()}
     # A time such as "baseline" is known, and its row must not be dropped.
@@ -202,7 +173,7 @@ def collect(
             f"Column {empty[0]!r} has no value in any row: {table.place(0)} has {table.cell(empty[0], 0)}. Fill it "
             "in, or leave it out of the model."
         )
-    names_or_gaps = " ".join(filter(None, (_labels_read_as_missing(table, name) for name in (*group, *levels))))
+    names_or_gaps = " ".join(filter(None, (labels_read_as_missing(table, name) for name in (*group, *levels))))
     if missing != "drop":
         how = " with missing='drop' (--missing drop)" * (missing is not NOT_OFFERED)
         advice = f"Fill in the missing values, or drop their rows{how}. {names_or_gaps}".strip()
@@ -210,15 +181,17 @@ def collect(
         for name, gap in gaps.items():
             faults.add(name, gap, expected.get(name, "a value"), advice)
     elif not keep.all():
-        dropped = f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.{_texts(withheld.values())}"
+        dropped = (
+            f"Dropped {(~keep).sum():,} of {len(keep):,} rows with missing values.{withheld_texts(withheld.values())}"
+        )
         notes.append(f"{dropped} {names_or_gaps}".strip())
     for role, (name, kind) in wanted.items() if missing is not NOT_OFFERED else ():
-        _add_codes(faults, name, np.where(keep, parsed[role].values, np.nan), kind)
+        faults.add_codes(name, np.where(keep, parsed[role].values, np.nan), kind.count)
     with np.errstate(invalid="ignore"):
         for role, (name, kind) in wanted.items():
             x = parsed[role].values
             bad = ~kind.valid(x) & ~gaps[name] & ~faults.is_code.get(name, np.False_)
-            faults.add(name, bad, kind.expected, _about_fractions(name, role, x) if kind.count and bad.any() else "")
+            faults.add(name, bad, kind.expected, about_fractions(name, role, x) if kind.count and bad.any() else "")
     values = {
         role: np.round(parsed[role].values) if kind.count else parsed[role].values for role, (_, kind) in roles.items()
     }
@@ -250,60 +223,6 @@ def collect(
         dated=tuple(role for role, (name, kind) in roles.items() if kind.time and table.holds_dates(name)),
         notes=(*table.notes, *notes),
     )
-
-
-def _labels_read_as_missing(table: Table, name: Any) -> str:
-    """A sentence if texts such as NA were taken for missing labels, since they could be names."""
-    given = table.given_column(name)
-    if table.column(name) is given or table.missing_values.settles_codes(name):
-        return ""
-    texts = [text for text in given.iloc[table.rows[table.labels([name])[0] < 0]].dropna().unique() if text != ""]
-    if not any(isinstance(text, str) and not text[-1].isdigit() for text in texts):
-        return ""
-    return (
-        f"In {name!r}, {listing(texts)} was read as missing. If it is a name, give na_values={{{name!r}: []}} "
-        f"(--na-values {name}=)."
-    )
-
-
-def _add_codes(faults: _Faults, name: Any, values: np.ndarray, kind: Kind) -> None:
-    if faults.table.missing_values.settles_codes(name) or not (codes := likely_codes(values, kind.count)):
-        return
-    faults.is_code[name] = is_code = np.isin(values, codes)
-    expected = f"a value near the rest ({np.nanmin(values[~is_code]):g} to {np.nanmax(values[~is_code]):g})"
-    listed = ", ".join(map(as_text, codes))
-    advice = (
-        f"In {name!r}, {listed} looks like a code for a missing value. If so, give na_values={{{name!r}: [{listed}]}} "
-        f"and missing='drop' (--na-values {name}={as_text(codes[0])} --missing drop). If it is a real value, give "
-        f"na_values={{{name!r}: []}} (--na-values {name}=)."
-    )
-    faults.add(name, is_code, expected, advice)
-
-
-def _texts(withheld: Iterable[pd.Series]) -> str:
-    """A count of each text that stood in for a number, and why dropping such rows can mislead."""
-    counts = pd.concat([pd.Series(dtype=str), *withheld]).value_counts()
-    if not len(counts):
-        return ""
-    shown = ", ".join(f"{text!r} ({count:,})" for text, count in counts.head(MOST_SHOWN).items())
-    more = f" and {len(counts) - MOST_SHOWN:,} other texts" if len(counts) > MOST_SHOWN else ""
-    return (
-        f" In place of a number, cells held {shown}{more}. Suppressed counts are not missing at random: they are "
-        "mostly the small ones, so the rows that are left can overstate the rate."
-    )
-
-
-def _about_fractions(name: Any, role: str, x: np.ndarray) -> str:
-    """The likely cause of fractions in a column of counts."""
-    x = x[np.isfinite(x) & (x > 0)]
-    fractions = x[~_whole(x)]
-    if not len(fractions):
-        return ""
-    if role in ("trials", "size") or role.endswith("total"):
-        return f"Column {name!r} counts subjects, so it cannot hold a fraction. Time at risk is an exposure."
-    if fractions.min() < 1 or 2 * len(fractions) > len(x):
-        return f"Column {name!r} seems to hold rates. Give the counts themselves."
-    return f"Column {name!r} holds counts, which cannot be fractions."
 
 
 def _by_group(

@@ -1,7 +1,7 @@
 """How a model's groups, covariates and rows turn into queries. Questions know a model's data only through this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from hiermodels.data import dates
 from hiermodels.data.dataset import Rule
 from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import Pick, Query
-from hiermodels.data.table import Table
+from hiermodels.data.table import Table, open_table
 from hiermodels.maths.arrays import determines, distinct_rows, first_positions
 from hiermodels.maths.links import Link
 
@@ -279,6 +279,13 @@ class Layout(ABC):
     def term_of(self, effect: Effect) -> Term | None:
         """What turns a row's mean into this effect, where that is something else, such as the slope of a line."""
         return None
+
+    def open_table(self, data: Any, wanted: Sequence[Any], **reading: Any) -> Table:
+        """A label that was fitted, such as a country called NA, is a label in new rows too."""
+        table = open_table(data, wanted, **reading)
+        known = [self.column_labels(name) for name in self.values.codes] if table.missing_values.usual else []
+        table.missing_values.usual = [text for text in table.missing_values.usual if not any(text in x for x in known)]
+        return table
 
     @abstractmethod
     def open(self, new_data: Any, **reading: Any) -> Table: ...

@@ -37,7 +37,7 @@ class MissingValues:
         is_mapping = isinstance(na_values, Mapping)
         self.by_column = {name: _as_list(own) for name, own in na_values.items()} if is_mapping else {}
         self.general = None if na_values is None or is_mapping else _as_list(na_values)
-        self.usual = USUAL_TEXTS if has_usual_texts else ()
+        self.usual = list(USUAL_TEXTS) if has_usual_texts else []
 
     def _own(self, name: Any) -> list[Any] | None:
         return next((own for key, own in self.by_column.items() if header.key(key) == header.key(name)), None)

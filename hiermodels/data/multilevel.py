@@ -262,7 +262,7 @@ class FormulaLayout(Layout):
 
     def open(self, new_data: Any, **reading: Any) -> Table:
         covariates = [name for name in self.covariates if name not in self.scheme.formula.means]
-        table = open_table(new_data, [*covariates, *self.grouping_columns], **reading)
+        table = self.open_table(new_data, [*covariates, *self.grouping_columns], **reading)
         # A frame may hold its labels in its index, as the tables do.
         return (
             table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, self.grouping_columns)

@@ -202,7 +202,7 @@ class OneLevel(Layout):
 
     def open(self, new_data: Any, **reading: Any) -> Table:
         names = [] if self.row_size.optional else [name for name, _ in self.row_size.columns.values()]
-        table = open_table(new_data, names or self.data.group, **reading)
+        table = self.open_table(new_data, names or self.data.group, **reading)
         if table.from_file or isinstance(new_data, Table):
             return table
         # A frame may hold its labels in its index, as the tables do, and as the data of a fit with no group= may have.

@@ -12,7 +12,7 @@ from hiermodels.data.dataset import NOT_NEGATIVE, collect
 from hiermodels.data.formula.reading import check_cells, spelled
 from hiermodels.data.layout import Effect, Layout
 from hiermodels.data.predictors import Predictors
-from hiermodels.data.table import Table, open_table
+from hiermodels.data.table import Table
 from hiermodels.errors import DataError, check_choice, listing
 from hiermodels.limits import ANSWER_CELLS
 from hiermodels.maths.arrays import distinct_rows
@@ -127,7 +127,7 @@ def _with_label_columns(layout: Layout, table: Table) -> Table:
 
 def open_over(layout: Layout, options: Options, **reading: Any) -> Table:
     wanted = [*layout.predictors, *layout.grouping_columns, *options.by_names, *filter(None, [options.weights])]
-    table = open_table(options.over, wanted, **reading)
+    table = layout.open_table(options.over, wanted, **reading)
     if not len(table):
         raise DataError("The table in over= has no rows.")
     return layout.completed(_with_label_columns(layout, table))

@@ -17,9 +17,6 @@ from hiermodels.errors import DataError, check_choice, did_you_mean, listing
 from hiermodels.io import header, reading
 
 READING = ("sheet", "encoding", "decimal", "date_order", "sep", "na_values")
-# A few levels such as 0, 1, 2 and "3+" are a category.
-BAND = r"(?i)\s*([0-9]+\s*(\+|or more|plus|(-|–|to)\s*[0-9]+)|([<>]=?|[≤≥])\s*[0-9]+)\s*"
-FEW_LEVELS = 12
 
 
 class Parsed(NamedTuple):
@@ -176,27 +173,6 @@ class Table:
         return not truth and self.once(
             ("numeric", name), lambda: bool(2 * (~np.isnan(np.fmax(point, comma))).sum() > (~missing).sum())
         )
-
-    def is_category(self, name: Any) -> bool:
-        """Whether a covariate holds categories: words, digits that were meant as text, codes such as 007, or bands."""
-
-        def judge() -> bool:
-            column = self.column(name)
-            if not self.is_numeric(name) or column.dtype.kind in "iuf":
-                return column.dtype.kind not in "iuf"
-            has_few = column.head(1000).nunique() <= FEW_LEVELS and column.nunique() <= FEW_LEVELS
-            if has_few and column.astype(str).drop_duplicates().str.fullmatch(BAND).any():
-                return True
-            first = column.head(1000).dropna().astype(str)
-            digits = numbers.PLAIN if has_few and self.is_typed else r"[0-9]+(\.0)?"
-            if not first.str.fullmatch(f"{digits}|").all():
-                return False
-            text = column.dropna().drop_duplicates()
-            is_text = self.is_typed and pd.api.types.infer_dtype(text) == "string"
-            text = text.astype(str)
-            return bool(text.str.fullmatch(f"{digits}|").all() and (is_text or text.str.match("0[0-9]").any()))
-
-        return self.once(("category", name), judge)
 
     def numbers(self, name: Any, others: Sequence[Any] = (), count: bool = False) -> Parsed:
         """The column as numbers. ``others`` are numeric columns that may show which decimal mark is in use."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates, labels
-from hiermodels.data.categories import level_order, refuse_stray_spellings
+from hiermodels.data.categories import is_category, level_order, refuse_stray_spellings
 from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
 from hiermodels.data.formula import group_means, trials
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
@@ -181,12 +181,12 @@ def _bare_categories(table: Table, formula: Formula, categorical: Sequence[Any])
         if declared[-1] is None:
             raise DataError(f"categorical= names {name!r}, which is no term of the formula.{did_you_mean(name, known)}")
 
-    def is_category(name: str) -> bool:
+    def is_meant_so(name: str) -> bool:
         if name in declared or isinstance(table.column(name).dtype, pd.CategoricalDtype):
             return True
-        return not kind_of(table, name).time and table.is_category(name)
+        return not kind_of(table, name).time and is_category(table, name)
 
-    categories = [name for name in bare if is_category(name)]
+    categories = [name for name in bare if is_meant_so(name)]
     for name in (name for name in categories if name not in declared):
         _refuse_amounts(table, name)
     return categories
