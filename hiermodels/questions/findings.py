@@ -73,8 +73,9 @@ def _population_of_effect(words: Wording, effect: Effect) -> list[str]:
     if not words.hierarchy.pooling.has_spread:
         return [f"The {name}, taken to be the same in every {noun}{words.at_average}, is {centre}."]
     if words.hierarchy.null is not None:
+        with_effect = _share_with_interval(words, population.loc["share"])
         return [
-            f"The share of groups that have any effect is {_share_with_interval(words, population.loc['share'])}.",
+            words.doubted(f"The share of groups that have any effect is {with_effect}.", groups=True),
             f"In a typical {noun} that has an effect{words.at_average}, the {name} is {centre}.",
         ]
     new = means.new_group(solution, {}, words.probs, words.scale).loc[effect.name]
@@ -103,8 +104,10 @@ def _meta_analysis(words: Wording, found: meta.Findings) -> list[str]:
     effect = words.layout.effect()
     name = words.mean_name if words.deviations else words.name(effect)
     pooled = words.estimate(found.table.loc[meta.POOLED], words.unit)
-    sentence = f"Pooled effect{words.at_average}: the {name} is {pooled}. {found.probability_text()}".strip(". ") + "."
-    sentences = [words.doubted(sentence, centre=True)]
+    sentence = f"Pooled effect{words.at_average}: the {name} is {pooled}."
+    # A probability near 0 or 1 would outweigh any doubt beside it.
+    is_doubted = (stated := words.doubted(sentence, centre=True)) != sentence
+    sentences = [stated if is_doubted else f"{sentence} {found.probability_text()}".strip(". ") + "."]
     if meta.PREDICTION in found.table.index:
         new = _new_group(words, name, _nouns(words), found.table.loc[meta.PREDICTION])
         sentences += [
