@@ -94,6 +94,9 @@ class Hierarchy(ABC):
         """The same model with every effect integrated out, where that is possible but NUTS is quicker without it."""
         return self
 
+    def require_maximum(self) -> None:  # noqa: B027
+        """Refuse data on which the search for a maximum would stop at some meaningless point."""
+
     def maximum_likelihood(self) -> Points:
         return self.integrator.maximum_likelihood(with_errors=True)
 

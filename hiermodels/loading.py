@@ -15,7 +15,7 @@ from hiermodels.inference.nuts import Run
 from hiermodels.integrators.base import Integrator
 from hiermodels.io.writing import PathLike
 from hiermodels.model import Model, freeze_priors
-from hiermodels.results import format_1, netcdf
+from hiermodels.results import exact, format_1, netcdf
 from hiermodels.results.base import Posterior
 from hiermodels.results.fit import Fit
 from hiermodels.results.saving import witness
@@ -54,7 +54,7 @@ def load(path: PathLike) -> Any:
     elif description["method"] == "exact":
         posterior = model.exact(**description["settings"])
     else:
-        posterior = model.empirical_bayes()
+        posterior = exact.estimate(model)
     posterior.versions = description["versions"]
     return posterior
 

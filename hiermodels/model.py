@@ -7,7 +7,6 @@ from dataclasses import InitVar, dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from hiermodels import families
@@ -17,7 +16,6 @@ from hiermodels.graphs.settings import double_precision
 from hiermodels.hierarchy import Equation, Hierarchy
 from hiermodels.inference import grid, sampling
 from hiermodels.inference.nuts import Sampler
-from hiermodels.inference.points import Fixed
 from hiermodels.priors import Prior
 from hiermodels.questions import simulation
 from hiermodels.results import exact, fit
@@ -284,15 +282,8 @@ class Model:
         """
         if self.pooling == "none":
             raise ValueError("Empirical Bayes estimates a population, and pooling='none' has none.")
-        # Coefficients that integrate out would take their priors along.
-        has_priors = any(
-            self.priors[name].proper for name in self.solvable.parameters.integrated if name in self.priors
-        )
-        plain = self.replace(priors="default") if has_priors else self
-        with np.errstate(all="ignore"):
-            result = EmpiricalBayes(plain, Fixed(plain.solvable.integrator, plain.solvable.maximum_likelihood()))
-        result.model = self
-        return result
+        self.hierarchy.require_maximum()
+        return exact.estimate(self)
 
     def mass_by_range(self, steps: int = 6) -> pd.DataFrame:
         """The log of the unnormalised posterior mass in ever larger boxes, which keeps growing if it is improper.

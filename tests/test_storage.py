@@ -18,6 +18,7 @@ import hiermodels as hm
 from hiermodels import limits, seeds
 from hiermodels import priors as p
 from hiermodels.questions import summaries
+from hiermodels.results.exact import estimate
 
 SAVED = Path(__file__).parent / "saved_fits"
 ODD = ["a/b", "Zürich", "NA", "007", "=1+1", "<b>", "$x$", " two\nlines "]
@@ -248,6 +249,18 @@ def test_a_file_that_was_saved_earlier_gives_its_numbers(name, recwarn):
             np.testing.assert_allclose(fit.idata[variable][-1, -1], draws, rtol=1e-6)
     assert {key: repr(prior) for key, prior in fit.model.priors.items()} == expected["priors"]
     assert fit.model.data.to_csv(index=False, lineterminator="\n") == expected["data"]
+
+
+def test_a_saved_formula_keeps_the_meaning_that_it_had():
+    fit = hm.load(SAVED / "format_2_removal.nc")
+    medians = {"Intercept": 1.229458, "arm[b]": -0.090776, "z": 0.217613, "tau[1|g]": 0.079855}
+    assert fit.population()["median"].to_dict() == pytest.approx(medians, abs=1e-6)
+    assert repr(fit.model.priors["arm[b]"]) == "StudentT(3, 0, 5.227282102428384)"
+
+
+def test_a_saved_estimate_opens_even_if_it_would_now_be_refused(tmp_path):
+    model = hm.multilevel({"g": [0, 0, 1, 1, 2, 2], "y": [0, 0, 1, 1, 0, 0]}, "y ~ (1 | g)", family="binomial")
+    assert hm.load(estimate(model).save(tmp_path / "fit.nc")).model == model
 
 
 @pytest.mark.parametrize("name", FORMAT_1)

@@ -16,11 +16,12 @@ from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, POSITIVE, Kind
 from hiermodels.data.formula import FormulaDesign, Rows
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.regression import Regression
-from hiermodels.errors import listing
+from hiermodels.errors import DataError, listing
 from hiermodels.families.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.integrators import gaussian, heavy_tailed, quadrature, tabulated
 from hiermodels.integrators.multilevel_tails import MultilevelTails, StudentTails
+from hiermodels.integrators.quadrature import separation
 from hiermodels.likelihoods.base import Likelihood
 from hiermodels.likelihoods.counts import Binomial, NegativeBinomial, Poisson
 from hiermodels.likelihoods.normal import NormalRows
@@ -379,6 +380,14 @@ class Counts(Multilevel):
             return risk * self.layout.size
         is_expected = self.options.get("expected") or self.layout.size_label.casefold() == "expected"
         return self.layout.size if is_expected else None
+
+    def require_maximum(self) -> None:
+        for factor in self.design.factors if self.pooling.has_spread else ():
+            if separation.has_no_mixed_level(self.regression, self.family, factor):
+                raise DataError(
+                    f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
+                    "falls as their spread grows. Use fit(), whose priors keep it finite."
+                )
 
     def prior_driven(self) -> list[str]:
         separated = quadrature.separated(self.regression, self.family)

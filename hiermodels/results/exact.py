@@ -287,6 +287,16 @@ class Exact(Direct):
         return trusted, f"The grid's estimated error is {self.error:.1g} of an interval's width.{advice}"
 
 
+def estimate(model: "Model") -> EmpiricalBayes:
+    # Coefficients that integrate out would take their priors along.
+    integrated = [model.priors[name] for name in model.solvable.parameters.integrated if name in model.priors]
+    plain = model.replace(priors="default") if any(prior.proper for prior in integrated) else model
+    with np.errstate(all="ignore"):
+        result = EmpiricalBayes(plain, Fixed(plain.solvable.integrator, plain.solvable.maximum_likelihood()))
+    result.model = model
+    return result
+
+
 def solve(model: "Model", bounds: Any, points: Any) -> Exact:
     model.hierarchy.require_proper()
     integrator = model.solvable.integrator

@@ -41,3 +41,22 @@ def with_curve(formula: str, variable: Variable, curve: str) -> str:
     for node in reversed(list(_uses(syntax.parse(formula)[1], variable))):
         formula = formula[: node.start] + curve + formula[node.end :]
     return formula
+
+
+def from_first_grammar(formula: str) -> str:
+    """The same model, from a fit that was saved when parentheses did not confine a removal: x + (z - x) was z."""
+
+    def removals(node: Node) -> Iterator[Node]:
+        """The parentheses round added sums that remove a term."""
+        inner = node.unwrapped()
+        for sign, part in zip(("+", *inner.operators), inner.parts, strict=True) if inner.kind == "sum" else ():
+            if sign == "+" and part.unwrapped().kind == "sum":
+                own = [*removals(part)]
+                yield from [part, *own] if own or "-" in part.unwrapped().operators else []
+
+    blanked = list(formula)
+    for node in removals(syntax.parse(formula)[1]):
+        inner = node.unwrapped()
+        for position in (*range(node.start, inner.start), *range(inner.end, node.end)):
+            blanked[position] = ""
+    return "".join(blanked)

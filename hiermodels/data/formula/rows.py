@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates
-from hiermodels.data.formula import trials
+from hiermodels.data.formula import editing, trials
 from hiermodels.data.formula.functions import Variable, evaluate
 from hiermodels.data.formula.terms import columns_used, expand
 from hiermodels.data.predictors import Labelled
@@ -98,7 +98,13 @@ class Rows:
             arrays[f"codes_{i}"] = codes
             arrays[f"labels_{i}"] = labels.to_numpy("int64" if labels.dtype.kind == "i" else object)
         lists = {name: list(getattr(self, name)) for name in ("numbers", "labelled", "categorical", "dated", "notes")}
-        return {"formula": self.formula, "roles": dict(self.roles), "reference": dict(self.reference)} | lists, arrays
+        described = {
+            "formula": self.formula,
+            "grammar": 2,
+            "roles": dict(self.roles),
+            "reference": dict(self.reference),
+        }
+        return described | lists, arrays
 
     @classmethod
     def from_stored(cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
@@ -112,8 +118,9 @@ class Rows:
             labelled[name] = Labelled(codes, pd.Index(labels, dtype="int64" if labels.dtype.kind == "i" else str))
         if len({len(x) for x in numbers.values()} | {len(own.codes) for own in labelled.values()}) != 1:
             raise DataError("The saved columns are damaged: their lengths differ.")
+        formula = description["formula"]
         return cls(
-            formula=description["formula"],
+            formula=formula if "grammar" in description else editing.from_first_grammar(formula),
             numbers=numbers,
             labelled=labelled,
             roles=dict(description["roles"]),

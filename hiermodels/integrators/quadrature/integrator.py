@@ -186,12 +186,6 @@ class QuadratureIntegrator(Integrator):
                 f"The likelihood has no maximum: it keeps rising as the coefficients {listing(unbounded)} grow, since "
                 "they separate the rows with events from those without. Use fit(), whose priors keep them finite."
             )
-        for factor in layout.regression.factors:
-            if separation.has_no_mixed_level(layout.regression, layout.family, factor):
-                raise DataError(
-                    f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
-                    "falls as their spread grows. Use fit(), whose priors keep it finite."
-                )
         with np.errstate(all="ignore"):
             spreads, terms = mode.maximum_likelihood(self._prepared.middle, with_errors)
         values = self.population.from_roots({p.factor.name: p.roots(spreads[None]) for p in layout.places})
