@@ -76,6 +76,9 @@ class Sums:
             if last < first + 1 or target - ends[last] > 0.001 * largest[first]:
                 return None
             starts.append(last + 1)
+            # Rows of one size each equal the next, and make no runs of several.
+            if len(starts) > 10 and starts[-1] < 2.5 * (len(starts) - 1):
+                return None
         return np.arange(len(starts) - 1).repeat(np.diff(starts))[::step]
 
 
