@@ -27,7 +27,7 @@ def varying_within(layout: FormulaLayout, factor: str) -> Iterator[Covariate]:
         variables = [part.variable for part in term.parts]
         if not (variables and term.width) or any(constant >= set(own.columns) for own in variables):
             continue
-        names = list(dict.fromkeys(name for own in variables for name in own.columns))
+        names = list(dict.fromkeys(term.predictors))
         if not any(own.is_basis for own in variables):
             yield Covariate(":".join(own.node.text for own in variables), names, term, columns)
         elif len(variables) == len(names) == 1:

@@ -92,7 +92,6 @@ def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> 
         across = tuple(dict.fromkeys(name for part in others for name in part.variable.columns))
         columns = [name for part in term.parts if part.labels is None for name in part.variable.columns]
         curves, positions = tuple(name for name in columns if uses.count(name) > 1 and name in bent), term.layout()
-        used = tuple(name for part in term.parts for name in part.variable.columns)
         for column, name in enumerate(term.column_names(intercept)):
             steps, levels = [], {}
             for part, position in zip(term.parts, positions, strict=True):
@@ -104,7 +103,7 @@ def _of_terms(layout: FormulaLayout, terms: list[CodedTerm], intercept: str) -> 
                     levels[part.variable.name] = level
                 else:
                     steps.append(Step(part.variable.name, level, reference))
-            found[name] = Meaning(tuple(steps), at_baseline | levels, levels, across, curves, columns=used)
+            found[name] = Meaning(tuple(steps), at_baseline | levels, levels, across, curves, columns=term.predictors)
     return found
 
 
@@ -122,7 +121,7 @@ def columns_of_coefficients(layout: Layout) -> list[list[str]]:
     """For each coefficient column of a query, the predictors that it is made of."""
     if isinstance(layout, FormulaLayout):
         terms = [term for term in layout.scheme.fixed for _ in range(term.width)]
-        return [list(dict.fromkeys(name for part in term.parts for name in part.variable.columns)) for term in terms]
+        return [list(dict.fromkeys(term.predictors)) for term in terms]
     assert isinstance(layout, OneLevel)
     level = [[], *([name] for name in layout.design.owners)]
     return level + ([[*names, layout.time] for names in level] if layout.time else [])

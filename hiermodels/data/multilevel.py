@@ -252,7 +252,7 @@ class FormulaLayout(Layout):
         means = {name: float(np.average(x, weights=self.weights)) for name, x in self.values.numbers.items()}
         return {
             term.name: Term(
-                tuple(name for part in term.parts for name in part.variable.columns),
+                term.predictors,
                 term.column_names(""),
                 steps.steps(self.scheme, term, means),
             )

@@ -119,7 +119,7 @@ def _meta_analysis(words: Wording, found: meta.Findings) -> list[str]:
 
 
 def _variance_shares(words: Wording) -> list[str]:
-    if words.solution.hierarchy.freedom <= 2:
+    if not words.hierarchy.has_variance:
         return []
     table = tables.heterogeneity(words.solution, words.probs, None)
     factors = {effect.factor: words.noun(effect) for effect in words.layout.effects.values()}

@@ -69,6 +69,11 @@ class CodedTerm:
     def categories(self) -> list[str]:
         return [part.variable.name for part in self.parts if part.labels is not None]
 
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The data's columns that its parts use. One that two parts use comes twice."""
+        return tuple(name for part in self.parts for name in part.variable.columns)
+
     def column_names(self, intercept: str) -> list[str]:
         if not self.parts:
             return [intercept]

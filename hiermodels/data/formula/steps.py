@@ -79,8 +79,7 @@ def steps(scheme: Scheme, term: CodedTerm, means: dict[str, float]) -> Query:
             return _of_column(scheme, part.variable.name, means)
         return _of_function(scheme, part, with_later=len(term.parts) == 1 or bool(term.categories))
 
-    columns = [name for part in term.parts for name in part.variable.columns]
-    if len(set(columns)) < len(columns):
+    if len(set(term.predictors)) < len(term.predictors):
         # A column times a function of itself has no separate parts, so its own coefficients are all that can move.
         start = sum(other.width for other in scheme.whole[: scheme.whole.index(term)])
         nothing = _difference(scheme, Values(term.width, {}, {}), Values(term.width, {}, {}))

@@ -11,7 +11,7 @@ from hiermodels.integrators.quadrature.conditional import QuadratureConditional
 from hiermodels.integrators.quadrature.integrator import QuadratureIntegrator
 from hiermodels.integrators.quadrature.layout import Layout
 from hiermodels.integrators.quadrature.rows import FAMILIES, informative
-from hiermodels.integrators.quadrature.separation import separated
+from hiermodels.integrators.quadrature.separation import has_no_mixed_level, separated
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
 from hiermodels.populations import correlated
 
@@ -52,13 +52,13 @@ def _check_proper(layout: Layout, sampled: Mapping[str, priors.Prior]) -> None:
     flat = [name for name, prior in layout.priors.items() if not prior.proper]
     if not flat:
         return
-    events, codes = regression.outcome[used], regression.largest.codes[used]
+    events = regression.outcome[used]
     others = size[used] - events if family == "binomial" else np.ones(len(events))
     unbounded = separated(regression, family, flat)
     reason = f"The coefficients {listing(unbounded)} separate the rows with events from those without"
     if not events.any() or not others.any():
         reason = "Every trial is an event" if events.any() else "There are no events at all"
-    elif not unbounded and not (np.bincount(codes, events) * np.bincount(codes, others)).any():
+    elif not unbounded and has_no_mixed_level(regression, family, regression.largest):
         # Then the likelihood, integrated over the flat coefficients, can grow with the spreads for ever.
         heavy = [name for name, prior in sampled.items() if prior.decay[1] <= len(flat) and prior.support[1] == np.inf]
         unbounded = flat if heavy else []

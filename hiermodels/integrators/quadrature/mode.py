@@ -241,13 +241,19 @@ def _log_volume(here: Local) -> float:
     return -factorise(here.precision[:count, :count])[1] / 2 if count else 0.0
 
 
+def _coefficient_axes(here: Local) -> np.ndarray:
+    """Independent steps of one sd in the coefficients, each with the sampled effects following at their mode."""
+    count, size = here.layout.sampled_effects, len(here.terms)
+    covariances = factorise(here.precision)[0](np.eye(size, size - count, -count))
+    return np.linalg.solve(np.linalg.cholesky(covariances[count:]), covariances.T)
+
+
 def _with_volume(here: Local) -> Local:
     """From the joint mode, a Newton step of the coefficients that also counts how the volume changes with them."""
     count, size = here.layout.sampled_effects, len(here.terms)
     if not 0 < count < size:
         return here
-    covariances = factorise(here.precision)[0](np.eye(size, size - count, -count))
-    axes = np.linalg.solve(np.linalg.cholesky(covariances[count:]), covariances.T)
+    axes = _coefficient_axes(here)
     slopes = np.array([_log_volume(here.moved(axis / 2)) - _log_volume(here.moved(-axis / 2)) for axis in axes])
     return climb(here.moved(slopes @ axes), 1e-10, count)
 
@@ -261,8 +267,7 @@ def _with_sampling_errors(here: Local, shifts: np.ndarray) -> np.ndarray:
     count, size = here.layout.sampled_effects, len(here.terms)
     if count == size:
         return here.terms
-    covariances = factorise(here.precision)[0](np.eye(size, size - count, -count))
-    axes = np.linalg.solve(np.linalg.cholesky(covariances[count:]), covariances.T)
+    axes = _coefficient_axes(here)
     curvature = np.array([here.moved(-axis / 4).gradient - here.moved(axis / 4).gradient for axis in axes]) @ axes.T
     along_axes = np.linalg.solve(axes[:, count:].T, shifts[:, count:].T)
     root = np.linalg.cholesky(np.linalg.inv(curvature + curvature.T) + along_axes @ along_axes.T)
