@@ -14,12 +14,12 @@ if TYPE_CHECKING:
         NoExactSolutionError,
         PriorWarning,
     )
+    from hiermodels.evidence.mixture_prior import MixturePrior
+    from hiermodels.evidence.trial_design import TrialDesign
     from hiermodels.loading import load
     from hiermodels.model import Model
     from hiermodels.questions.comparison import compare
-    from hiermodels.questions.mixture_prior import MixturePrior
     from hiermodels.questions.side_by_side import table
-    from hiermodels.questions.trial_design import TrialDesign
     from hiermodels.results.base import Posterior
     from hiermodels.results.exact import Exact
     from hiermodels.results.fit import Fit
@@ -33,8 +33,8 @@ _NAMES = {
     "errors": ("ConvergenceWarning", "DataError", "ImproperPosteriorError", "NoExactSolutionError", "PriorWarning"),
     "model": ("Model",),
     "results.base": ("Posterior",),
-    "questions.mixture_prior": ("MixturePrior",),
-    "questions.trial_design": ("TrialDesign",),
+    "evidence.mixture_prior": ("MixturePrior",),
+    "evidence.trial_design": ("TrialDesign",),
     "questions.comparison": ("compare",),
     "questions.side_by_side": ("table",),
     "results.exact": ("Exact",),

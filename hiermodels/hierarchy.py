@@ -8,10 +8,10 @@ import numpy as np
 
 from hiermodels.data import stored
 from hiermodels.data.layout import Effect, Layout
+from hiermodels.engines.base import Conditional, Integrator
+from hiermodels.engines.tails import Moments, Tails
 from hiermodels.errors import ImproperPosteriorError
-from hiermodels.integrators.base import Conditional, Integrator
-from hiermodels.integrators.tails import Moments, Tails
-from hiermodels.likelihoods.base import Likelihood
+from hiermodels.families.base import Likelihood
 from hiermodels.maths.arrays import mean_products
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters, Points, rounded

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from hiermodels import priors
+from hiermodels.engines.base import Integrator
 from hiermodels.errors import warn
-from hiermodels.families import FAMILIES
+from hiermodels.hierarchies import FAMILIES
 from hiermodels.inference import sampling
 from hiermodels.inference.diagnostics import Diagnostics
 from hiermodels.inference.nuts import Run
-from hiermodels.integrators.base import Integrator
 from hiermodels.io.writing import PathLike
 from hiermodels.model import Model, freeze_priors
 from hiermodels.results import exact, format_1, netcdf

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from hiermodels import families
+from hiermodels import hierarchies
 from hiermodels import priors as prior_kinds
 from hiermodels.errors import check_choice, check_whole, listing
 from hiermodels.graphs.settings import double_precision
@@ -91,7 +91,7 @@ class Model:
     @cached_property
     def hierarchy(self) -> Hierarchy:
         given = self.given_priors if isinstance(self.given_priors, str) else dict(self.given_priors)
-        return families.assemble(self.family, self.dataset, dict(self.options), given, self.pooling)
+        return hierarchies.assemble(self.family, self.dataset, dict(self.options), given, self.pooling)
 
     @cached_property
     def solvable(self) -> Hierarchy:

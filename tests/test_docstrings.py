@@ -12,9 +12,9 @@ import yaml
 
 import hiermodels as hm
 from hiermodels.builders.options import Options
+from hiermodels.evidence.review import MetaAnalysis
 from hiermodels.inference.diagnostics import Diagnostics
 from hiermodels.questions.meta import Findings
-from hiermodels.questions.meta_review import MetaAnalysis
 from hiermodels.questions.sensitivity import Sensitivity
 from hiermodels.questions.summary import Summary
 from hiermodels.questions.validation import Validation

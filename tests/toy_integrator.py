@@ -3,7 +3,7 @@
 import numpy as np
 
 from hiermodels import priors
-from hiermodels.integrators.base import Integrator
+from hiermodels.engines.base import Integrator
 from hiermodels.parameters import POSITIVE, Parameters
 
 

@@ -10,8 +10,8 @@ from hiermodels.data import formula as formulas
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, TIME, Kind
 from hiermodels.data.formula.terms import expand
 from hiermodels.errors import check_choice
-from hiermodels.families import FAMILIES
-from hiermodels.families.multilevel import LIKELIHOODS
+from hiermodels.hierarchies import FAMILIES
+from hiermodels.hierarchies.multilevel import LIKELIHOODS
 from hiermodels.model import Model
 
 ARM_KINDS = {

@@ -16,8 +16,8 @@ from hiermodels.builders.options import (
 from hiermodels.data.dataset import COUNT, POSITIVE
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, listing
-from hiermodels.families.shaped import population_options
-from hiermodels.families.two_arm import ARMS, rules
+from hiermodels.hierarchies.shaped import population_options
+from hiermodels.hierarchies.two_arm import ARMS, rules
 from hiermodels.model import Model
 
 KINDS = {"events": COUNT, "total": COUNT, "exposure": POSITIVE}

@@ -22,9 +22,9 @@ from hiermodels.data import calls, dates
 from hiermodels.data import wide as wide_data
 from hiermodels.data.dataset import BINARY, COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, TIME, Dataset
 from hiermodels.errors import DataError
-from hiermodels.families import beta_binomial as beta_binomial_family
-from hiermodels.families import gamma_poisson as gamma_poisson_family
-from hiermodels.families.shaped import population_options
+from hiermodels.hierarchies import beta_binomial as beta_binomial_model
+from hiermodels.hierarchies import gamma_poisson as gamma_poisson_model
+from hiermodels.hierarchies.shaped import population_options
 from hiermodels.model import Model
 
 HIGHEST_POISSON_RISK = 0.15
@@ -80,7 +80,7 @@ def beta_binomial(
     event: dict[str, str] = {}
     if outcome is BINARY:
         table, event, options["reference"] = with_events(table, named["successes"], options.get("reference"))
-    rows = collect_rows(table, labels, named, kinds, options, rules=beta_binomial_family.rules)
+    rows = collect_rows(table, labels, named, kinds, options, rules=beta_binomial_model.rules)
     return one_level_model("beta_binomial", rows if failures is None else _with_trials(rows), options, **event)
 
 
@@ -142,7 +142,7 @@ def gamma_poisson(
     columns = {"events": events, "exposure": exposure, "expected": expected, "period": period}
     table, labels, named = open_columns(data, group, columns, options)
     kinds = {"events": COUNT, "exposure": NOT_NEGATIVE, "expected": NOT_NEGATIVE, "period": TIME}
-    rows = collect_rows(table, labels, named, kinds, options, rules=gamma_poisson_family.rules)
+    rows = collect_rows(table, labels, named, kinds, options, rules=gamma_poisson_model.rules)
     if expected is not None:
         _refuse_common_outcomes(rows)
     return one_level_model("gamma_poisson", rows, options)

@@ -13,8 +13,8 @@ from hiermodels.data.formula.terms import Formula, expand
 from hiermodels.data.formula.trials import PROPORTION
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
-from hiermodels.families.multilevel import LIKELIHOODS, ROLES
-from hiermodels.families.shaped import population_options
+from hiermodels.hierarchies.multilevel import LIKELIHOODS, ROLES
+from hiermodels.hierarchies.shaped import population_options
 from hiermodels.model import Model, freeze_priors
 
 OTHER_NAMES = {"gaussian": "normal", "bernoulli": "binomial", "negbinomial": "negative_binomial"}

@@ -5,8 +5,8 @@ import numpy as np
 from hiermodels.checks.population_shape import check_shape
 from hiermodels.data.design import Design
 from hiermodels.data.query import GROUP, Pick, Query
-from hiermodels.integrators import tabulated
-from hiermodels.likelihoods.estimates import GroupLikelihood
+from hiermodels.engines import tabulated
+from hiermodels.engines.tabulated.estimates import GroupLikelihood
 
 
 def fitting_population(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from hiermodels.checks.base import Check, Doubt
-from hiermodels.likelihoods.estimates import GroupLikelihood
+from hiermodels.engines.tabulated.estimates import GroupLikelihood
 from hiermodels.maths import newton
 
 HARMLESS_FACTOR = 1.03

@@ -12,7 +12,7 @@ import hiermodels as hm
 from hiermodels.cli import entries, output
 from hiermodels.cli.messages import say
 from hiermodels.cli.options import Common, Method, Modelling, Output, Reading, StudyColumns
-from hiermodels.families import FAMILIES
+from hiermodels.hierarchies import FAMILIES
 from hiermodels.inference import ladder
 from hiermodels.questions import scale as scales
 

@@ -12,8 +12,8 @@ from hiermodels.cli import entries, output
 from hiermodels.cli.messages import say
 from hiermodels.cli.options import Averaging, Cells, Display, Effect, Format, Printing, Reading, Summarising, Wording
 from hiermodels.data import cells, scope
+from hiermodels.evidence.review import MetaAnalysis
 from hiermodels.io import export
-from hiermodels.questions.meta_review import MetaAnalysis
 from hiermodels.results.base import Posterior
 
 

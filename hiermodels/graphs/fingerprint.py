@@ -9,7 +9,7 @@ from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
 # These read data or present results. Every other file counts, so that a new one is covered without being listed.
-UNRELATED = ("batch", "builders", "cli", "data", "io", "plots", "questions", "report", "results")
+UNRELATED = ("batch", "builders", "cli", "data", "evidence", "io", "plots", "questions", "report", "results")
 
 
 def of_package(root: Path = PACKAGE) -> str:

@@ -1,6 +1,5 @@
 """The joint graph of a model with one factor: hyperparameters, group effects and observed data."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pymc as pm
@@ -14,7 +13,8 @@ def linear_predictor(eta: Any, dimension: str, name: str = "eta") -> None:
     pm.modelcontext(None).add_named_variable(eta.copy(name=name), (dimension,))
 
 
-def build(hierarchy: "Hierarchy", add_variables: Callable[[Any, bool], None], observed: bool) -> pm.Model:
+def model(hierarchy: "Hierarchy") -> pm.Model:
+    """An empty model with the hierarchy's dimensions."""
     layout = hierarchy.layout
     coords = {"group": layout.labels(layout.effect()).tolist()}
     if not layout.fitted.by_group:
@@ -22,6 +22,4 @@ def build(hierarchy: "Hierarchy", add_variables: Callable[[Any, bool], None], ob
     if hierarchy.parameters.coefficients:
         coords["term"] = list(hierarchy.parameters.coefficients)
     # No parent, so that a call inside another model's block leaves that model alone.
-    with pm.Model(coords=coords, model=None) as graph:
-        add_variables(hierarchy, observed)
-    return graph
+    return pm.Model(coords=coords, model=None)

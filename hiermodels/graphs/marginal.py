@@ -14,7 +14,7 @@ from hiermodels.maths import warp
 from hiermodels.parameters import Parameters, variable_name
 
 if TYPE_CHECKING:
-    from hiermodels.integrators.base import Integrator
+    from hiermodels.engines.base import Integrator
 
 
 def build(integrator: "Integrator", inputs: Mapping[str, np.ndarray]) -> pm.Model:

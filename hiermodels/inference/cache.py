@@ -15,11 +15,11 @@ import numpy as np
 import platformdirs
 
 from hiermodels import __version__
+from hiermodels.engines.base import Integrator
 from hiermodels.errors import DataError, warn
 from hiermodels.graphs import fingerprint, settings
 from hiermodels.inference import native
 from hiermodels.inference.backend import PublicCode
-from hiermodels.integrators.base import Integrator
 from hiermodels.io import writing
 from hiermodels.maths import warp
 from hiermodels.progress import Progress

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference import survey, transport
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import newton
 from hiermodels.maths.warp import Transport
 

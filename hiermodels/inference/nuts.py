@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference import cache, coverage, survey, transport
 from hiermodels.inference.backend import Target
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import arrays, warp
 from hiermodels.parameters import Parameters
 from hiermodels.progress import Progress

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hiermodels.integrators.base import Integrator
+from hiermodels.engines.base import Integrator
 from hiermodels.maths import arrays
 from hiermodels.maths.compress import outer_sums
 from hiermodels.parameters import Points, take

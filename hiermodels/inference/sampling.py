@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiermodels import limits, seeds
+from hiermodels.engines.base import Integrator
 from hiermodels.errors import check_probability, check_whole
 from hiermodels.inference import coverage, grid, importance, nuts
 from hiermodels.inference.diagnostics import GRID, IMPORTANCE, Diagnostics, diagnose
 from hiermodels.inference.points import Draws, Fixed, Source
-from hiermodels.integrators.base import Integrator
 from hiermodels.parameters import Points
 
 # The integrator measures its own errors at about this many draws.

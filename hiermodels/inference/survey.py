@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference.ridge import IRRELEVANT, Peak, Ridge
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import newton
 from hiermodels.parameters import POSITIVE
 

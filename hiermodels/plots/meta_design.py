@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from hiermodels.evidence import mixture_arrays
+from hiermodels.evidence.mixture_prior import MixturePrior, as_mixtures
+from hiermodels.evidence.trial_design import TrialDesign
 from hiermodels.plots import canvas
 from hiermodels.plots.canvas import BLUE, GREY, ORANGE
-from hiermodels.questions import mixture_arrays
-from hiermodels.questions.mixture_prior import MixturePrior, as_mixtures
-from hiermodels.questions.trial_design import TrialDesign
 
 QUANTITIES = {"beta": "proportion", "gamma": "rate", "normal": "mean"}
 

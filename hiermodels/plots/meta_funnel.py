@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from hiermodels.evidence import each_study
 from hiermodels.plots import canvas, meta_rows
 from hiermodels.plots.canvas import BLUE
-from hiermodels.questions import meta, meta_studies
+from hiermodels.questions import meta
 from hiermodels.questions import scale as scales
 from hiermodels.questions.scale import Scale
 
@@ -49,7 +50,7 @@ def meta_funnel(
     solution = posterior.solution
     meta.require(solution, "A funnel of standard errors")
     review = posterior.meta_analysis(scale=scale)
-    estimate, se = meta_studies.funnel_estimates(solution)
+    estimate, se = each_study.funnel_estimates(solution)
     if not (known := np.isfinite(se)).any():
         raise ValueError("No study has any events, so none has a standard error.")
     estimate, se, ax = estimate[known], se[known], canvas.axes(ax)

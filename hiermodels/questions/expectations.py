@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hiermodels.engines.base import Integrator
 from hiermodels.errors import ConvergenceWarning, did_you_mean, listing, warn
 from hiermodels.inference.grid import AdaptiveGrid
-from hiermodels.integrators.base import Integrator
 from hiermodels.parameters import Points
 from hiermodels.questions.solution import Solution
 

@@ -13,14 +13,14 @@ from scipy import special
 
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
+from hiermodels.engines.base import Score
 from hiermodels.errors import check_probability
 from hiermodels.inference import pareto
 from hiermodels.inference.grid import AdaptiveGrid
 from hiermodels.inference.points import Draws, Rule
-from hiermodels.integrators.base import Score
 from hiermodels.maths import arrays
 from hiermodels.progress import Progress
-from hiermodels.questions.evidence import best_source, log_evidence
+from hiermodels.questions.marginal_likelihood import best_source, log_evidence
 from hiermodels.questions.solution import DRAWS, Solution
 
 # Below this effective share of a coarse rule's points, a group needs all of them.

@@ -8,12 +8,12 @@ import numpy as np
 from hiermodels import seeds
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
+from hiermodels.engines.base import Integrator
+from hiermodels.engines.tails import Tails
 from hiermodels.errors import DataError
 from hiermodels.hierarchy import Hierarchy
 from hiermodels.inference import grid, sampling
 from hiermodels.inference.points import Source
-from hiermodels.integrators.base import Integrator
-from hiermodels.integrators.tails import Tails
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, take
 from hiermodels.progress import Progress

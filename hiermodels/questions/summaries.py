@@ -11,9 +11,9 @@ import pandas as pd
 
 from hiermodels.data.layout import Effect
 from hiermodels.data.query import Query
+from hiermodels.engines.tails import Moments
 from hiermodels.inference import ladder
 from hiermodels.inference.points import Function
-from hiermodels.integrators.tails import Moments
 from hiermodels.maths import arrays
 from hiermodels.maths.compound import Compound
 from hiermodels.maths.distributions import Distribution

@@ -14,7 +14,7 @@ from scipy import special
 from hiermodels.data.query import Query
 from hiermodels.inference.points import Draws
 from hiermodels.maths import arrays
-from hiermodels.questions import evidence, summaries
+from hiermodels.questions import marginal_likelihood, summaries
 from hiermodels.questions.solution import Solution
 
 PROBS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
@@ -139,7 +139,7 @@ def _importance_reference(solution: Solution) -> Reference | None:
     if not isinstance(source, Draws) or source.u.shape[1] > min(MOST_DIMENSIONS, len(source.u) / 5):
         return None
     power = int(np.clip(np.log2(BUDGET / solution.integrator.cost), 10, 13))
-    u, log_weights = evidence.importance_sample(source, power, rng)
+    u, log_weights = marginal_likelihood.importance_sample(source, power, rng)
     usable = np.isfinite(log_weights)
     weights = special.softmax(log_weights[usable])
     if not 1 / (weights @ weights) >= LEAST_WORTH:

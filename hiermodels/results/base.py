@@ -13,17 +13,19 @@ import pandas as pd
 from hiermodels import __version__
 from hiermodels.data.scope import Options
 from hiermodels.errors import ConvergenceWarning, PriorWarning, warn
+from hiermodels.evidence import borrowing
+from hiermodels.evidence.mixture_prior import MixturePrior
+from hiermodels.evidence.review import MetaAnalysis
 from hiermodels.inference.ladder import interval
 from hiermodels.inference.points import Source
 from hiermodels.io.writing import PathLike
 from hiermodels.parameters import Points, variable_name
 from hiermodels.questions import (
-    borrowing,
     cautions,
     cross_validation,
     decisions,
-    evidence,
     leave_one_out,
+    marginal_likelihood,
     meaning,
     prediction,
     profiling,
@@ -32,8 +34,6 @@ from hiermodels.questions import (
     summary,
     tables,
 )
-from hiermodels.questions.meta_review import MetaAnalysis
-from hiermodels.questions.mixture_prior import MixturePrior
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.sensitivity import Sensitivity
 from hiermodels.questions.solution import Solution
@@ -595,7 +595,7 @@ class Posterior(Averages):
         >>> round(model.exact().bayes_factor(), 1)
         1.2
         """
-        return evidence.bayes_factor(self.solution)
+        return marginal_likelihood.bayes_factor(self.solution)
 
     def sensitivity(self, prob: float = 0.95, *, scale: Scale = None) -> Sensitivity:
         """The centre, the spread and the new group under this prior and three others on tau, scaled to the data.

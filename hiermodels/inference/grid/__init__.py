@@ -6,13 +6,13 @@
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.base import Integrator
 from hiermodels.errors import NoExactSolutionError
 from hiermodels.inference.grid.adaptive import AdaptiveGrid
 from hiermodels.inference.grid.base import Grid, stated_log_density
 from hiermodels.inference.grid.patch import FEW, MANY, MOST_NODES, Settings
 from hiermodels.inference.grid.step import StepGrid
 from hiermodels.inference.points import Fixed, Source
-from hiermodels.integrators.base import Integrator
 
 __all__ = [
     "FEW",

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference import survey
 from hiermodels.inference.grid.base import Grid, Lattice, OfCoordinates, log_stated_volume
 from hiermodels.inference.grid.patch import FEW, MANY, Patch, Settings
 from hiermodels.inference.points import Function, Rule, cells
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import lattice
 from hiermodels.parameters import Points
 from hiermodels.progress import Progress

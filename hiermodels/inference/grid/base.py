@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference.points import Function, Rule, Source
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import lattice, newton
 
 type OfCoordinates = Callable[[np.ndarray], np.ndarray]

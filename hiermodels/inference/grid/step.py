@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.base import Integrator
 from hiermodels.inference.grid.base import Grid, Lattice, mesh, stated_log_density
 from hiermodels.inference.points import Function, Rule
-from hiermodels.integrators.base import Integrator
 from hiermodels.maths import lattice
 from hiermodels.parameters import Points
 

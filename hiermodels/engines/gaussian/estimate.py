@@ -1,0 +1,59 @@
+"""Maximum likelihood, as lme4 finds it: over the entries of each factor's root, with the rest profiled out.
+
+In those coordinates a spread of zero and a correlation of ±1 are ordinary points.
+"""
+
+import numpy as np
+
+from hiermodels.engines.gaussian.layout import Layout
+from hiermodels.engines.gaussian.products import Products
+from hiermodels.engines.gaussian.solver import Solution, Solver, Spreads
+from hiermodels.maths import arrays, newton
+from hiermodels.parameters import Points
+from hiermodels.populations.correlated import CorrelatedNormal
+from hiermodels.priors import Flat
+
+# The entries are SMALL · sinh(x) times sigma, so that steps in x suit both tiny and huge ratios.
+SMALL = 0.1
+STARTS = (1.5, 3.5, 0.3)
+COSTLY = 100_000
+
+
+def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Points, np.ndarray]:
+    """Values of the variance parameters, and the user's coefficients, at one point. Priors play no part."""
+    products = solver.products
+    if len(products.prior):
+        flat = dict.fromkeys(products.regression.coefficients, Flat())
+        products = Products(products.regression, products.bases, flat)
+        solver = Solver(Layout(products, []))
+    rows, known = len(products.columns), products.regression.size is not None
+    places = [
+        (factor.name, row, column)
+        for factor in population.factors
+        for block in factor.blocks
+        for row in block
+        for column in block[: block.index(row) + 1]
+    ]
+
+    def solve(x: np.ndarray) -> Solution:
+        roots = {name: np.zeros((len(sds), len(sds), 1, len(x))) for name, sds in population.sds.items()}
+        for (name, row, column), entry in zip(places, SMALL * np.sinh(x.T), strict=True):
+            roots[name][row, column] = entry
+        return Solution(solver, Spreads(roots, np.ones(len(x))))
+
+    def profile(x: np.ndarray) -> np.ndarray:
+        def evaluate(part: slice) -> np.ndarray:
+            solution = solve(x[part])
+            return -(solution.log_determinant + (solution.squares if known else rows * np.log(solution.squares))) / 2
+
+        found = np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(x), solver.cost))))
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    diagonal = np.array([row == column for _, row, column in places], float)
+    starts = np.outer(STARTS[: 1 if solver.cost > COSTLY else None], diagonal)
+    with np.errstate(all="ignore"):
+        best = solve(newton.best_maximum(profile, starts, range(len(places)))[None])
+    sigma = products.unit * (np.ones(1) if known else np.sqrt(best.squares / rows))
+    roots = {name: sigma * root[None, :, :, 0, 0] for name, root in best.spreads.roots.items()}
+    values = population.from_roots(roots) | {"free": np.empty((1, 0))} | ({} if known else {"sigma": sigma})
+    return values, products.user_coefficients(best.coefficient_moments()[0])

@@ -1,0 +1,88 @@
+"""A layout as the arrays of floats that ``graphs.gaussian_kernel`` reads. They alone tell one model from another."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hiermodels.engines.gaussian.layout import Layout
+from hiermodels.populations.correlated import CorrelatedNormal
+
+
+def root_entries(population: CorrelatedNormal, values: Mapping[str, Any]) -> dict[tuple[str, int, int], Any]:
+    """By factor, row and column, in the order of the sampled parameters and without the columns' sds."""
+    factors = sorted(population.factors, key=lambda factor: -len(factor.labels))
+    return {
+        (factor.name, *place): entry
+        for factor in factors
+        for place, entry in population.root_entries(factor.name, values, [1.0] * len(factor.effects)).items()
+    }
+
+
+def as_runs(matrix: sparse.csr_array) -> np.ndarray:
+    """A sparse matrix as runs of neighbouring entries, along its rows or down its columns, whichever needs fewer.
+
+    It holds the shape, 1 if the runs go down, and their count; each run's line, first place and length; and the values.
+    """
+    choices = []
+    for down, lines in enumerate([matrix if matrix.has_sorted_indices else matrix.sorted_indices(), matrix.tocsc()]):
+        begins = np.append(np.diff(lines.indices, prepend=-2) != 1, True)
+        begins[lines.indptr] = True
+        choices.append((np.flatnonzero(begins), down, lines))
+    starts, down, lines = min(choices, key=lambda choice: len(choice[0]))
+    runs = [np.searchsorted(lines.indptr, starts[:-1], "right") - 1, lines.indices[starts[:-1]], np.diff(starts)]
+    return np.concatenate(
+        [[*matrix.shape, down, len(starts) - 1], np.column_stack(runs).ravel(), lines.data], dtype=float
+    )
+
+
+def as_rows(matrix: sparse.csr_array) -> np.ndarray:
+    """The shape, then where each row starts, then the columns, then the values."""
+    matrix = matrix.sorted_indices()
+    return np.concatenate([matrix.shape, matrix.indptr, matrix.indices, matrix.data], dtype=float)
+
+
+def integrated(layout: Layout, population: CorrelatedNormal) -> dict[str, np.ndarray]:
+    """The inputs of a kernel that integrates everything out.
+
+    constants: 1/σ² in standard units is the first over sigma², and Λ/σ is the second times the root over sigma; the
+        third is the power of σ in the normalising constant.
+    places: For each of ``root_entries``, its factor, row, column and sd.
+    stacks, triangles: For each factor, its counts of effects and of patterns; and its R and count of levels for each.
+    assembly: ``Layout.assembly``, with columns added for the other factors' prior precisions.
+    stages, parents: For each stage, its pivots, width, start and count of fronts; and each front's parent.
+    """
+    products, others = layout.products, [*layout.nested, *layout.crossed]
+    order = [term.name for term in (products.largest, *others, *layout.sampled)]
+    places = [
+        (order.index(name), row, column, population.sds[name][row])
+        for name, row, column in root_entries(population, dict.fromkeys(population.sampled, 0.0))
+    ]
+    # Another factor's prior precision is like one more pattern, whose R is the identity and which has no noise.
+    stacks = [(layout.nodes.triangles, layout.nodes.counts)]
+    stacks += [(np.eye(term.size)[:, :, None], np.array([term.levels])) for term in others]
+    rows = []
+    for term in others:
+        first = np.arange(term.start, term.span.stop, term.size)
+        rows += [layout.position(first + a, first + b) for a, b in zip(*np.triu_indices(term.size), strict=True)]
+    starts = np.cumsum([0, *map(len, rows)])
+    priors = sparse.csc_array(
+        (np.ones(starts[-1]), np.concatenate([starts[:0], *rows]), starts), (layout.size, len(rows))
+    )
+    unit = products.unit
+    return {
+        "constants": np.array(
+            [
+                1.0 if products.regression.size is not None else unit**2,
+                1 / unit if products.regression.size is not None else 1.0,
+                len(products.columns) + sum(term.total for term in others),
+            ]
+        ),
+        "places": np.array(places, float),
+        "stacks": np.array([triangles.shape[1:] for triangles, _ in stacks], float),
+        "triangles": np.concatenate([part.ravel() for stack in stacks for part in stack], dtype=float),
+        "assembly": as_runs(sparse.hstack([layout.assembly, sparse.csr_array(priors)], format="csr")),
+        "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in layout.stages], float),
+        "parents": np.concatenate([stage.parents for stage in layout.stages], dtype=float),
+    }

@@ -1,0 +1,1 @@
+"""Evidence synthesis: effect sizes, reviews, priors from earlier studies, and the design of the next trial."""

@@ -1,0 +1,406 @@
+"""Models from a formula: any nested or crossed factors, for measurements and for counts."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import special
+
+from hiermodels.checks import extra_variation, unequal_variance
+from hiermodels.checks.base import Check
+from hiermodels.data import calls
+from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, POSITIVE, Kind
+from hiermodels.data.formula import FormulaDesign, Rows
+from hiermodels.data.multilevel import FormulaLayout
+from hiermodels.data.regression import Regression
+from hiermodels.engines import gaussian, general, heavy_tailed, tabulated
+from hiermodels.engines.general import separation
+from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
+from hiermodels.errors import DataError, listing
+from hiermodels.families.base import Likelihood
+from hiermodels.families.counts import Binomial, NegativeBinomial, Poisson
+from hiermodels.families.normal import NormalRows
+from hiermodels.hierarchies.shaped import EstimateRows
+from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
+from hiermodels.maths import arrays, links
+from hiermodels.maths.distributions import Distribution
+from hiermodels.maths.heterogeneity import typical_variance
+from hiermodels.parameters import Points, take
+from hiermodels.populations import correlated
+from hiermodels.populations.pooling import PARTIAL, Pooling
+from hiermodels.populations.shapes import Shape
+from hiermodels.priors import HalfNormal, Prior
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
+
+
+def _is_risk(x: np.ndarray) -> np.ndarray:
+    return (x > 0) & (x < 1)
+
+
+RISK = Kind("a predicted risk strictly between 0 and 1 (for expected counts, use family='poisson')", _is_risk)
+LIKELIHOODS: dict[str, Likelihood] = {
+    "normal": NormalRows(),
+    "binomial": Binomial(),
+    "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+}
+ROLES = {"trials": COUNT, "exposure": NOT_NEGATIVE, "risk": RISK, "se": POSITIVE, "variance": POSITIVE}
+ROLES |= {"failures": COUNT, "weights": COUNT}
+# Complete pooling is the limit of no spread, which a prior this narrow reaches to within rounding.
+NO_SPREAD = 1e-8
+# Nodes times the cost of each, past which a question that may choose takes a fit over the grid.
+QUICK_GRID = 3e8
+
+
+class Multilevel(Hierarchy):
+    """What the normal and the count models share. A subclass gives ``_regression`` and ``_integrate``."""
+
+    name = "multilevel"
+    poolings = ("partial", "complete")
+    data: Rows
+    layout: FormulaLayout
+    population: correlated.CorrelatedNormal
+
+    @classmethod
+    def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
+        return Measurements if options["family"] == "normal" else Counts
+
+    def __init__(self, data: Rows, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
+        if not pooling.has_centre:
+            raise ValueError(
+                "A multilevel model has no pooling='none'. For each group alone, use a classic builder, such as "
+                "normal_normal or beta_binomial."
+            )
+        if priors == "textbook":
+            raise ValueError("Multilevel models have no textbook priors. Leave priors out, or give a mapping.")
+        self.data, self.options, self.pooling, self.family = data, options, pooling, options["family"]
+        self.likelihood = LIKELIHOODS[self.family]
+        self.title = f"Multilevel {self.family.replace('_', ' ').replace('poisson', 'Poisson')}"
+        self.design = FormulaDesign(data, residual=self.family == "normal" and not data.roles)
+        self.layout = FormulaLayout(self.design, self.likelihood.link, ROLES)
+        self.regression, self._priors = self._regression(), {} if isinstance(priors, str) else dict(priors)
+        self.shape = self._chosen_shape()
+        self.freedom = self.shape.freedom
+        if self.shape.name != "normal":
+            self.title += ", Student-t"
+        self._assemble()
+
+    def _chosen_shape(self) -> Shape:
+        """Only partial pooling has a population, so complete pooling ignores its shape."""
+        shape = tabulated.shape_named(self.options.get("population", "normal"), nu=self.options.get("nu"))
+        if shape.name != "normal" and sum(len(factor.effects) for factor in self.design.factors) > 1:
+            family = {} if self.family == "normal" else {"family": self.family}
+            roles = self.data.arguments
+            raise ValueError(
+                "population='student_t' needs one group term with one effect, such as 'y ~ x + (1 | g)'. Keep one "
+                f"such term, or use normal populations: {calls.with_formula(self.data.formula, **family, **roles)}"
+            )
+        return shape if self.pooling.has_spread else Shape()
+
+    def _regression(self) -> Regression:
+        raise NotImplementedError
+
+    def _integrate(self, priors: Mapping[str, Prior]) -> None:
+        """Set the integrator, the conditional and the ``population``."""
+        raise NotImplementedError
+
+    def _reshape(self, normal: gaussian.GaussianIntegrator | general.QuadratureIntegrator) -> None:
+        """Take this integrator or, if the population is not normal, the one that is built on it."""
+        self.integrator, self.population = normal, normal.population
+        if self.shape.name != "normal":
+            self.integrator, self.conditional = heavy_tailed.build(self.regression, normal, self.shape)
+
+    def _assemble(self) -> None:
+        self._integrate(self._priors if self.pooling.has_spread else self._pooled_priors())
+        self.all_priors = dict(self.parameters.priors)
+        if not self.pooling.has_spread:
+            hidden = correlated.prior_ranges(self.design.factors)
+            self.integrator.parameters = replace(
+                self.parameters,
+                names=[name for name in self.parameters.names if name not in hidden],
+                priors={name: prior for name, prior in self.all_priors.items() if name not in hidden},
+            )
+        factors = {
+            name: factor.name
+            for factor in self.design.factors
+            for column in range(len(factor.effects))
+            for name in (factor.spread_name(column), factor.spread_name(column) + correlated.CENTRED)
+            if name in self.parameters.sampled and self.pooling.has_spread
+        }
+        levels = {factor.name: len(factor.labels) for factor in self.design.factors}
+        self._sampled_spreads = list(factors)
+        self.tails = MultilevelTails(self.parameters, self.likelihood.link, levels, factors)
+        if isinstance(self.integrator, heavy_tailed.HeavyTailedIntegrator):
+            self.tails = StudentTails(self.tails, self.shape.freedom, self.integrator.levels.bounded)
+
+    def _pooled_priors(self) -> dict[str, Prior]:
+        hidden = correlated.prior_ranges(self.design.factors)
+        unit = 1.0 if self.likelihood.discrete else float(self.design.outcome.std() or 1)
+        priors = {name: prior for name, prior in self._priors.items() if name not in hidden}
+        for factor in self.design.factors:
+            for column, sd in enumerate(correlated.column_sds(factor.columns)):
+                priors[factor.spread_name(column)] = HalfNormal(NO_SPREAD * unit / sd)
+        return priors
+
+    def maximum_likelihood(self) -> Points:
+        if not self.pooling.has_spread:
+            raise ValueError("For a multilevel model, empirical Bayes needs pooling='partial'. Use fit().")
+        return super().maximum_likelihood()
+
+    def stated(self, values: Mapping[str, float]) -> Points:
+        """Complete pooling reports no spreads, which are zero."""
+        hidden = {} if self.pooling.has_spread else dict.fromkeys(correlated.ranges(self.design.factors), 0.0)
+        whole = (
+            self
+            if self.pooling.has_spread
+            else Multilevel.variant(self.options)(self.data, {"family": self.family}, "default", PARTIAL)
+        )
+        return whole.integrator.fixed(hidden | dict(values))
+
+    # Storage
+
+    def stored_data(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return self.data.to_stored()
+
+    @staticmethod
+    def restored_data(description: Mapping[str, Any], columns: Mapping[str, np.ndarray]) -> Rows:
+        return Rows.from_stored(description, columns)
+
+    # Description
+
+    @property
+    def short_name(self) -> str:
+        family = "" if self.family == "normal" else f", {self.family.replace('_', ' ')}"
+        family += "" if self.shape.name == "normal" else f", {self.shape.name}"
+        return self.data.formula + family + ("" if self.pooling.has_spread else f", {self.pooling.words}")
+
+    @property
+    def prefers_grid(self) -> bool:
+        nodes = 3000 if self.parameters.dimensions <= 2 else 100_000
+        return self.integrator.has_grid and nodes * self.integrator.cost < QUICK_GRID
+
+    @property
+    def size_words(self) -> str:
+        levels = ", ".join(f"{factor.name}: {len(factor.labels):,}" for factor in self.design.factors)
+        return f"{len(self.data):,} rows ({levels})"
+
+    def notes(self) -> list[str]:
+        return [f"Formula: {self.data.formula}", *self.design.notes[len(self.data.notes) :]]
+
+    def _row_text(self) -> tuple[str, tuple[str, ...]]:
+        """A row's distribution given eta[i], and its other parameters."""
+        raise NotImplementedError
+
+    def equations(self) -> list[Equation]:
+        outcome, (row, others) = self.layout.outcome_name, self._row_text()
+        factors = self.design.factors if self.pooling.has_spread else ()
+        terms = ["x[i]·coefficient", *(f"z[i]·b[{factor.name} of i]" for factor in factors)]
+        terms += [] if self.design.offset is None else ["offset[i]"]
+        terms += [f"logit({self.data.roles['risk']}[i])"] if "risk" in self.data.roles else []
+        parents = *self.design.coefficients, *(f"b[{factor.name}]" for factor in factors), *others
+        lines = [Equation(outcome, f"{outcome}[i] ~ {row}, where eta[i] = {' + '.join(terms)}", parents, "data")]
+        for factor in factors:
+            own = correlated.prior_ranges([factor])
+            reported = ", ".join(correlated.ranges([factor]))
+            kind = "Normal(" if self.shape.name == "normal" else f"StudentT({self.shape.freedom:g}, "
+            text = f"b[{factor.name}] ~ {kind}0; {reported}), with z = ({', '.join(factor.effects)})"
+            above = tuple(name for name in self.parameters.priors if name in own)
+            lines.append(Equation(f"b[{factor.name}]", text, above, "group"))
+        return lines
+
+    def joint_graph(self, observed: bool) -> Any:
+        from hiermodels.hierarchies import multilevel_graph
+
+        parameters = replace(self.parameters, priors=self.all_priors)
+        outcome = self.layout.outcome_name if observed else None
+        return multilevel_graph.build(self.regression, self.family, self.population, parameters, outcome, self.freedom)
+
+    def covariances(self, points: Points) -> dict[str, np.ndarray]:
+        self.shape.require_variance()
+        return {name: own / (1 - 2 / self.freedom) for name, own in self.population.covariances(points).items()}
+
+    @property
+    def has_mean(self) -> bool:
+        return not (self.freedom < np.inf and self.likelihood.link == links.LOG)
+
+    @property
+    def centre_is_mean(self) -> bool:
+        return self.likelihood.link.is_identity or not (self.pooling.has_spread and self.has_mean)
+
+    def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        covariances, variance = self.population.covariances(points), np.zeros((len(centres), 1))
+        for name, own in columns.items():
+            own = own[:1] if (own == own[0]).all() else own
+            variance = variance + np.tensordot(covariances[name], own[:, :, None] * own[:, None], ((1, 2), (1, 2)))
+        return links.mean(self.likelihood.link, centres, np.sqrt(np.maximum(variance, 0)), self.freedom)
+
+    def heterogeneity(self) -> dict[str, Measure]:
+        self.shape.require_variance()
+        moments, shares = self.tails.of_parameter(self.parameters.spreads[0]), self.variance_shares()
+
+        def sd(part: Callable[[Points], np.ndarray]) -> Measure:
+            return Measure(lambda points: np.sqrt(part(points)), moments, has_unit=not self.likelihood.discrete)
+
+        def between(points: Points) -> np.ndarray:
+            return np.sum([share(points) for share in shares.values()], axis=0)
+
+        measures = {f"sd[{name}]": sd(variance) for name, variance in self.group_variances().items()}
+        if self.has_known_errors:
+            return (
+                measures | {f"I2[{name}]": Measure(share) for name, share in shares.items()} | {"I2": Measure(between)}
+            )
+        measures |= {f"share[{name}]": Measure(share) for name, share in shares.items()}
+        return measures | {"residual share": Measure(lambda points: 1 - between(points))}
+
+    # Priors
+
+    @property
+    def spread_priors(self) -> list[str]:
+        return self._sampled_spreads
+
+    def typical(self, name: str) -> float:
+        """Two fifths of the default prior's mean for measurements, which is the outcome's sd; for counts, all of it."""
+        default = correlated.CorrelatedNormal(self.design.factors, self.population.scale, {}).sampled
+        prior = default.get(name) or default.get(name + correlated.CENTRED)
+        if prior is None:
+            return super().typical(name)
+        return float(prior.to_scipy().mean()) * (1 if self.likelihood.discrete else 0.4)
+
+    def replacing(self, replacements: Mapping[str, Prior]) -> dict[str, Prior]:
+        return dict(self.given) | dict(replacements)
+
+
+class _MixtureRows(EstimateRows):
+    """Normal rows about a mean that is a mixture of normals."""
+
+    def predictive(self, points: Points, mean: Distribution, size: np.ndarray) -> Any:
+        return super().predictive({}, mean, points["sigma"][:, None] * size if "sigma" in points else size)
+
+
+class Measurements(Multilevel):
+    """Normal outcomes, with sigma unknown or each row's error known."""
+
+    _integrate_all = False
+
+    def _regression(self) -> Regression:
+        return self.design.regression(self.layout.size**2 if self.data.roles else None)
+
+    def _integrate(self, priors: Mapping[str, Prior]) -> None:
+        integrator, self.conditional = gaussian.build(self.regression, priors, self._integrate_all)
+        self._reshape(integrator)
+        if self.shape.name != "normal":
+            self.likelihood = _MixtureRows()
+
+    def without_sampled_effects(self) -> Hierarchy:
+        if not self.parameters.whitened:
+            return self
+        whole = copy.copy(self)
+        whole._integrate_all = True
+        whole._assemble()
+        return whole
+
+    def _row_text(self) -> tuple[str, tuple[str, ...]]:
+        roles = self.data.roles
+        if not roles:
+            return "Normal(eta[i], sigma²)", ("sigma",)
+        return f"Normal(eta[i], {roles['se']}[i]²)" if "se" in roles else f"Normal(eta[i], {roles['variance']}[i])", ()
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        return (
+            typical_variance(self.layout.size**-2.0, self.design.columns) if self.data.roles else points["sigma"] ** 2
+        )
+
+    def checks(self, solution: "Solution") -> list[Check]:
+        """Residuals about one draw of the means are independent with sd sigma, if the model is right."""
+        if self.data.roles or not self.pooling.has_spread:
+            return []
+        if np.isin(self.design.outcome, (0, 1)).all():
+            call = calls.with_formula(self.data.formula, family="binomial")
+            return [Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
+        means = self.conditional.draw(take(solution.drawn(), slice(1)), self.layout.rows, np.random.default_rng(0))[0]
+        largest, labels = self.layout.largest, self.layout.labels(self.layout.effect())
+        within = np.bincount(largest.codes, (self.design.outcome - means) ** 2)
+        can_transform = self.layout.log_base is None and bool(self.design.outcome.min() > 0)
+        cure = "model the logarithm of the outcome, or " * can_transform + "give each row's sd as se="
+        return unequal_variance.check(labels, within, np.bincount(largest.codes), cure)
+
+    def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
+        if self.data.roles:
+            return float(np.median(self.layout.size)), "rows with the median standard error"
+        return medians["sigma"], "rows"
+
+
+class Counts(Multilevel):
+    """Binomial, Poisson and negative binomial outcomes."""
+
+    def _regression(self) -> Regression:
+        if self.family == "binomial":
+            risk = self.data.role("risk")
+            return self.design.regression(self.data.role("trials"), None if risk is None else special.logit(risk))
+        with np.errstate(divide="ignore"):
+            return self.design.regression(offset=np.log(self.layout.size) if self.data.roles else None)
+
+    def _integrate(self, priors: Mapping[str, Prior]) -> None:
+        integrator, self.conditional = general.build(self.regression, self.family, priors)
+        self._reshape(integrator)
+
+    def _row_text(self) -> tuple[str, tuple[str, ...]]:
+        roles = self.data.roles
+        if self.family == "binomial":
+            trials = f"{roles['trials']}[i]" if "trials" in roles else "1"
+            return f"Binomial({trials}, expit(eta[i]))", ()
+        mean = f"{roles['exposure']}[i] · exp(eta[i])" if roles else "exp(eta[i])"
+        if self.family == "poisson":
+            return f"Poisson({mean})", ()
+        return f"NegativeBinomial(mean {mean}, shape 1/dispersion²)", ("dispersion",)
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        """The logistic variance, or the log-normal one at the mean count (Nakagawa, Johnson and Schielzeth, 2017)."""
+        if self.family == "binomial":
+            return np.pi**2 / 3
+        return np.log1p(1 / self._mean_count + points.get("dispersion", 0) ** 2)
+
+    @cached_property
+    def _mean_count(self) -> float:
+        """Poisson rows that differ only in their exposure count as one, so that splitting them changes nothing."""
+        exposed = self.layout.size > 0
+        if self.family != "poisson" or not self.layout.weighted_by:
+            return float(self.design.outcome[exposed].mean())
+        alike = arrays.distinct_rows(self.layout.rows[exposed].arrays())[0]
+        return float(self.design.outcome.sum() / len(alike))
+
+    @cached_property
+    def expected(self) -> np.ndarray | None:  # type: ignore[override]
+        if (risk := self.data.role("risk")) is not None:
+            return risk * self.layout.size
+        is_expected = self.options.get("expected") or self.layout.size_label.casefold() == "expected"
+        return self.layout.size if is_expected else None
+
+    def require_maximum(self) -> None:
+        for factor in self.design.factors if self.pooling.has_spread else ():
+            if separation.has_no_mixed_level(self.regression, self.family, factor):
+                raise DataError(
+                    f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
+                    "falls as their spread grows. Use fit(), whose priors keep it finite."
+                )
+
+    def prior_driven(self) -> list[str]:
+        separated = general.separated(self.regression, self.family)
+        return [f"the data put no bound on {listing(separated)} (separation)"] if separated else []
+
+    def checks(self, solution: "Solution") -> list[Check]:
+        cure = "Give each row a label of its own, and add an intercept for it to the formula."
+        if self.family == "poisson":
+            shape = {} if self.shape.name == "normal" else {"population": self.shape.name}
+            cure = (
+                f"Use {calls.with_formula(self.data.formula, family='negative_binomial', **self.data.roles, **shape)}"
+            )
+        return extra_variation.against_replicates(solution, cure)
+
+    def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
+        return 1.0, self.layout.size_label

@@ -1,1 +1,0 @@
-"""Ways to integrate the group effects out, and to recover them afterwards."""

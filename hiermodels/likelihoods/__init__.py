@@ -1,1 +1,0 @@
-"""How a row is distributed, given its effect."""
