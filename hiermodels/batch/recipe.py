@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from hiermodels import builders
-from hiermodels.builders.formula import OTHER_NAMES
+from hiermodels import builders, families
 from hiermodels.data import formula as formulas
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, TIME, Kind
 from hiermodels.data.formula.terms import expand
 from hiermodels.errors import check_choice
 from hiermodels.hierarchies import FAMILIES
-from hiermodels.hierarchies.multilevel import LIKELIHOODS
 from hiermodels.model import Model
 
 ARM_KINDS = {
@@ -66,7 +64,7 @@ def choose(family: Any, options: Mapping[str, Any]) -> Recipe:
     if name is None:
         given = [option for option in BUILDERS if options.get(option) is not None and options[option] is not False]
         name = BUILDERS[given[0]] if given else "normal_normal"
-    if "~" in name or name.replace("-", "_") in ("multilevel", *LIKELIHOODS, *OTHER_NAMES):
+    if "~" in name or name.replace("-", "_") in ("multilevel", *families.NAMES):
         raise ValueError(f"family={name!r} needs formula=, as in formula='y ~ x + (1 | group)'.")
     name = name.replace("-", "_")
     check_choice("family", name, tuple(FAMILIES))
@@ -84,7 +82,7 @@ def choose(family: Any, options: Mapping[str, Any]) -> Recipe:
 
 def _from_formula(likelihood: str, roles: dict[str, tuple[Any, Kind]], options: Mapping[str, Any]) -> Recipe:
     parsed = expand(options["formula"])
-    is_count = parsed.outcome.function == "column" and OTHER_NAMES.get(likelihood, likelihood) != "normal"
+    is_count = parsed.outcome.function == "column" and families.NAMES.get(likelihood, families.named("poisson")).discrete
     summed = [] if "weights" in roles else parsed.outcome_columns
     outcome = {f"outcome {name}": (name, COUNT if is_count else NUMBER) for name in summed}
     return Recipe(

@@ -1,59 +1,43 @@
 """The builder for models from a formula."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
+from hiermodels import families
 from hiermodels.builders.options import Options, as_list, documented, with_events
 from hiermodels.data import categories
 from hiermodels.data import formula as formulas
-from hiermodels.data.dataset import BINARY, COUNT, NUMBER, Kind, Rule
+from hiermodels.data.dataset import BINARY, Kind
 from hiermodels.data.formula.terms import Formula, expand
-from hiermodels.data.formula.trials import PROPORTION
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, check_choice, did_you_mean, listing
-from hiermodels.hierarchies.multilevel import LIKELIHOODS, ROLES
+from hiermodels.families.base import Family
 from hiermodels.hierarchies.shaped import population_options
 from hiermodels.model import Model, freeze_priors
 
-OTHER_NAMES = {"gaussian": "normal", "bernoulli": "binomial", "negbinomial": "negative_binomial"}
 SHAPE = ("population", "nu")
-# For each family, the role that each keyword gives its column.
-KEYWORDS = {
-    "normal": {"se": "se", "variance": "variance"},
-    "binomial": {"trials": "trials", "failures": "failures", "weights": "weights", "expected": "risk"},
-    "poisson": {"exposure": "exposure", "expected": "exposure"},
-    "negative_binomial": {"exposure": "exposure", "expected": "exposure"},
-}
 
 
-def _roles(family: str, parsed: Formula, columns: Mapping[str, Any]) -> dict[str, Any]:
+def _roles(family: Family, parsed: Formula, columns: Mapping[str, Any]) -> dict[str, Any]:
     """The column for each role, from the keywords that were given."""
-    given, allowed = {name: column for name, column in columns.items() if column is not None}, KEYWORDS[family]
+    given, allowed = {name: column for name, column in columns.items() if column is not None}, family.keywords
     for name, column in given.items():
         if name not in allowed:
-            suited = [own for own, keywords in KEYWORDS.items() if name in keywords]
+            suited = [other.name for other in families.FAMILIES.values() if name in other.keywords]
             advice = " For known errors give se=, and for survey weights see means(over=)." * (name == "weights")
             raise DataError(
-                f"{name}= (--{name}) does not apply to family={family!r}. It goes with {listing(suited)}.{advice}"
+                f"{name}= (--{name}) does not apply to family={family.name!r}. It goes with {listing(suited)}.{advice}"
             )
         if np.ndim(column):
             raise DataError(f"{name} must be the name of a column. Add the values to the table.")
     sizes = [name for name in given if allowed[name] != "risk"]
-    if parsed.failures and family != "binomial":
+    if parsed.failures and "failures" not in allowed:
         raise DataError("cbind(successes, failures) needs family='binomial' (--family binomial).")
     if len(sizes := ["cbind()"] * bool(parsed.failures) + sizes) > 1:
         raise DataError(f"Give {' or '.join(sizes[:2])}, not both.")
     return {allowed[name]: column for name, column in given.items()}
-
-
-def _outcome_kind(family: str, parsed: Formula, roles: Mapping[str, Any]) -> Kind:
-    if "weights" in roles:
-        return PROPORTION
-    if family == "binomial" and not (parsed.failures or roles.keys() & {"trials", "failures"}):
-        return BINARY
-    return NUMBER if family == "normal" else COUNT
 
 
 def _with_events(
@@ -69,13 +53,6 @@ def _with_events(
             )
         return table, {}, reference
     return with_events(table, name, reference, parsed.is_factor)
-
-
-def _rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
-    if "trials" in values:
-        yield Rule("outcome", values["outcome"] > values["trials"], "no more than the row's trials")
-    if "exposure" in values:
-        yield Rule("outcome", (values["outcome"] > 0) & (values["exposure"] == 0), "no events, as the exposure is 0")
 
 
 @documented
@@ -145,9 +122,7 @@ def multilevel(
         raise TypeError(f"Unknown option {name!r}.{did_you_mean(name, [*Options.__annotations__, *keywords, *SHAPE])}")
     if isinstance(data, str) and "~" in data and not (isinstance(formula, str) and "~" in formula):
         raise DataError("The data come first and the formula second: hm.multilevel(data, 'y ~ x + (1 | g)').")
-    family = str(family).lower().replace("-", "_").replace(" ", "_")
-    family = OTHER_NAMES.get(family, family)
-    check_choice("family", family, tuple(LIKELIHOODS))
+    chosen = families.named(family)
     if population == "spike_slab":
         raise ValueError(
             "A multilevel model has no population='spike_slab'. For one estimate a group, use hm.normal_normal(data, "
@@ -157,16 +132,16 @@ def multilevel(
     shape = population_options(population, nu, None)
 
     parsed = expand(formula)
-    columns = _roles(family, parsed, keywords)
-    outcome = _outcome_kind(family, parsed, columns)
+    columns = _roles(chosen, parsed, keywords)
+    outcome = chosen.outcome_kind(columns, bool(parsed.failures))
     reading: dict[str, Any] = {name: options.get(name) for name in READING}
     table = open_table(data, [*formulas.columns_used(formula), *columns.values()], **reading)
     table, event, reference = _with_events(table, parsed, outcome, options.get("reference"))
     rows = formulas.read(
         table,
         formula,
-        roles={"outcome": outcome} | {role: (column, ROLES[role]) for role, column in columns.items()},
-        rules=_rules,
+        roles={"outcome": outcome} | {role: (column, chosen.kinds[role]) for role, column in columns.items()},
+        rules=chosen.rules,
         categorical=as_list(options.get("categorical")),
         reference=reference,
         missing=options.get("missing", "raise"),
@@ -175,4 +150,6 @@ def multilevel(
     priors, pooling = freeze_priors(options.get("priors")), options.get("pooling", "partial")
     # Expected events enter as an exposure does, so only this tells the questions which they are.
     is_expected = {"expected": True} if expected is not None and "exposure" in columns else {}
-    return Model("multilevel", rows, tuple(({"family": family} | shape | is_expected | event).items()), priors, pooling)
+    return Model(
+        "multilevel", rows, tuple(({"family": chosen.name} | shape | is_expected | event).items()), priors, pooling
+    )

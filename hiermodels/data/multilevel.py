@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,11 @@ from hiermodels.data.regression import Factor
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.maths.arrays import first_positions
-from hiermodels.maths.links import IDENTITY, LOG, LOGIT, Link
+from hiermodels.maths.links import IDENTITY
 from hiermodels.parameters import variable_name
+
+if TYPE_CHECKING:
+    from hiermodels.families.base import Family
 
 SIZES = ("trials", "exposure", "se", "variance")
 LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
@@ -39,14 +42,15 @@ def _size(values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
 
 
 class FormulaLayout(Layout):
-    """Effects are deviations on the link scale. ``kinds`` says what each role's column holds.
+    """Effects are deviations on the link scale.
 
-    The role "risk" adds its logit to a row's linear predictor. Every other role gives the row's size. Under a log link
-    with no such role, the formula's offsets are the log of the exposure.
+    The role "risk" adds its logit to a row's linear predictor. Every other role gives the row's size. If the family
+    takes an exposure and none is given, the formula's offsets are its log.
     """
 
-    def __init__(self, design: FormulaDesign, link: Link, kinds: Mapping[str, Kind]) -> None:
-        self.design, self.scheme, self.link, self.kinds, rows = design, design.scheme, link, kinds, design.rows
+    def __init__(self, design: FormulaDesign, family: "Family") -> None:
+        link, kinds, rows = family.link, family.kinds, design.rows
+        self.design, self.scheme, self.family, self.link, self.kinds = design, design.scheme, family, link, kinds
         self.factors, self.groupings = {factor.name: factor for factor in design.factors}, design.groupings
         self.largest = max(design.factors, key=lambda factor: len(factor.labels))
         self.row_count, self.outcome_name, self.outcome = len(rows), rows.outcome_name, design.outcome
@@ -63,7 +67,7 @@ class FormulaLayout(Layout):
         self.size = _size({role: rows.numbers[name] for role, name in rows.roles.items()}, len(rows))
         self.size_label = next((name for name, _ in self.size_roles.values()), "rows")
         self.weighted_by = self.size_label if self.size_roles and not link.is_identity else None
-        self.offset_is_exposure = link == LOG and not rows.roles and design.offset is not None
+        self.offset_is_exposure = family.size_multiplies_mean and not rows.roles and design.offset is not None
         if self.offset_is_exposure and design.offset is not None:
             self.size, self.size_label = np.exp(design.offset), self._exposure_name()
             self.weighted_by = self.size_label
@@ -84,7 +88,7 @@ class FormulaLayout(Layout):
     # Groups
 
     def _label(self, factor: str, slope: str = "1") -> str:
-        what = {"logit": "log odds of ", "log": "log rate of "}.get(self.link.name, "") + self.outcome_name
+        what = f"{self.link.quantity} of {self.outcome_name}" if self.link.quantity else self.outcome_name
         return f"{what}{'' if slope == '1' else f' per unit of {slope}'}, against a typical {factor}"
 
     def _term(self, factor: Factor, column: int) -> Effect:
@@ -161,7 +165,7 @@ class FormulaLayout(Layout):
             columns[name] = self.totals(effect, self.design.outcome).astype(np.int64)
             if self.weighted_by:
                 size = self.totals(effect, self.size)
-                columns[self.size_label] = size.astype(np.int64) if self.link == LOGIT else size
+                columns[self.size_label] = size.astype(np.int64) if self.kinds[self.family.size_role].count else size
         return columns
 
     # The fitted rows
@@ -272,7 +276,7 @@ class FormulaLayout(Layout):
         """The columns that give new rows' sizes. After a fit to single units, one named after its role may."""
         if self.size_roles or self.offset_is_exposure or self.link.is_identity:
             return {role: own for role, own in self.size_roles.items() if needs_size or table.has(own[0])}
-        role = "trials" if self.link == LOGIT else "exposure"
+        role = self.family.size_role
         taken = [self.outcome_name, *self.values.names]
         return {role: (role, self.kinds[role])} if table.has(role) and not reading.spelled(role, taken) else {}
 

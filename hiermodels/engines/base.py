@@ -24,6 +24,8 @@ class Integrator(ABC):
     """
 
     parameters: Parameters
+    is_own_guide = False
+    """Whether the graph's density, with the whitened coordinates at zero, serves as ``log_guide``."""
 
     @property
     def has_grid(self) -> bool:
@@ -63,6 +65,14 @@ class Integrator(ABC):
     def log_guide(self, u: np.ndarray) -> np.ndarray:
         """With whitened coordinates: roughly the log marginal density of the others, from which they are reshaped."""
         return self.log_posterior(np.hstack([u, np.zeros((len(u), self.parameters.whitened))]))
+
+    def marginalised(self) -> "Integrator":
+        """The same posterior on its leading coordinates, with as many of the last ones integrated out as can be."""
+        return self
+
+    def log_weights(self, u: np.ndarray) -> np.ndarray | None:
+        """If the graph only approximates the density: what corrects its draws."""
+        return None
 
     def errors(self, u: np.ndarray) -> dict[str, float]:
         """Measured numerical errors of the density at these draws, by name, for the diagnostics."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from hiermodels.data.query import Query
 from hiermodels.engines.tails import Moments, Tails
-from hiermodels.maths.links import LOG, LOGIT, Link
+from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters
 
 
@@ -33,9 +33,9 @@ class MultilevelTails(Tails):
         pinned = np.full(len(query), query.natural and query.picks.keys() == self.levels.keys())
         for name, pick in query.picks.items():
             pinned &= pick.levels < self.levels[name]
-        if query.natural and self.link == LOGIT:
+        if query.natural and self.link.is_bounded:
             return super().of_query(query)
-        if query.natural and self.link == LOG and self.unbounded:
+        if query.natural and self.link.is_exponential and self.unbounded:
             return np.array([pinned, pinned])
         return np.array(self.moments)[:, None] | pinned
 
@@ -51,9 +51,9 @@ class StudentTails(Tails):
 
     def of_query(self, query: Query) -> np.ndarray:
         exists = self.normal.of_query(query)
-        if query.natural and self.normal.link == LOGIT:
+        if query.natural and self.normal.link.is_bounded:
             return exists
-        is_rate = query.natural and self.normal.link == LOG
+        is_rate = query.natural and self.normal.link.is_exponential
         for levels, _ in query.picks.values():
             # A rate that was seen has a bound above even with no events, and an unseen one has no moments at all.
             held = (

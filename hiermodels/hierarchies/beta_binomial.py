@@ -7,7 +7,7 @@ import numpy as np
 
 from hiermodels.data.dataset import COUNT, Rule
 from hiermodels.engines.conjugate.propriety import BetaTails
-from hiermodels.families.counts import Binomial
+from hiermodels.families.binomial import Binomial
 from hiermodels.hierarchies.rates import RateHierarchy
 from hiermodels.hierarchy import Equation
 from hiermodels.populations.conjugate import BETA

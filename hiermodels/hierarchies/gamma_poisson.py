@@ -8,7 +8,7 @@ import numpy as np
 from hiermodels import priors
 from hiermodels.data.dataset import NOT_NEGATIVE, Rule
 from hiermodels.engines.conjugate.propriety import GammaTails
-from hiermodels.families.counts import Poisson
+from hiermodels.families.poisson import Poisson
 from hiermodels.hierarchies.rates import RateHierarchy
 from hiermodels.hierarchy import Equation
 from hiermodels.parameters import rounded

@@ -7,29 +7,24 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from hiermodels.checks import extra_variation, unequal_variance
 from hiermodels.checks.base import Check
 from hiermodels.data import calls
-from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, POSITIVE, Kind
 from hiermodels.data.formula import FormulaDesign, Rows
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.regression import Regression
-from hiermodels.engines import gaussian, general, heavy_tailed, tabulated
-from hiermodels.engines.general import separation
+from hiermodels.engines import gaussian, general, tabulated
 from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
 from hiermodels.errors import DataError, listing
-from hiermodels.families.base import Likelihood
-from hiermodels.families.counts import Binomial, NegativeBinomial, Poisson
-from hiermodels.families.normal import NormalRows
+from hiermodels.families import FAMILIES
 from hiermodels.hierarchies.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.maths import arrays, links
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points, take
-from hiermodels.populations import correlated
+from hiermodels.populations import chosen_shape, correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
@@ -37,20 +32,6 @@ from hiermodels.priors import HalfNormal, Prior
 if TYPE_CHECKING:
     from hiermodels.questions.solution import Solution
 
-
-def _is_risk(x: np.ndarray) -> np.ndarray:
-    return (x > 0) & (x < 1)
-
-
-RISK = Kind("a predicted risk strictly between 0 and 1 (for expected counts, use family='poisson')", _is_risk)
-LIKELIHOODS: dict[str, Likelihood] = {
-    "normal": NormalRows(),
-    "binomial": Binomial(),
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-}
-ROLES = {"trials": COUNT, "exposure": NOT_NEGATIVE, "risk": RISK, "se": POSITIVE, "variance": POSITIVE}
-ROLES |= {"failures": COUNT, "weights": COUNT}
 # Complete pooling is the limit of no spread, which a prior this narrow reaches to within rounding.
 NO_SPREAD = 1e-8
 # Nodes times the cost of each, past which a question that may choose takes a fit over the grid.
@@ -58,17 +39,18 @@ QUICK_GRID = 3e8
 
 
 class Multilevel(Hierarchy):
-    """What the normal and the count models share. A subclass gives ``_regression`` and ``_integrate``."""
+    """What the models on the Gaussian and the general engines share."""
 
     name = "multilevel"
     poolings = ("partial", "complete")
     data: Rows
     layout: FormulaLayout
     population: correlated.CorrelatedNormal
+    bounded: np.ndarray
 
     @classmethod
     def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
-        return Measurements if options["family"] == "normal" else Counts
+        return Measurements if FAMILIES[options["family"]].has_closed_form else Generalised
 
     def __init__(self, data: Rows, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
         if not pooling.has_centre:
@@ -78,27 +60,23 @@ class Multilevel(Hierarchy):
             )
         if priors == "textbook":
             raise ValueError("Multilevel models have no textbook priors. Leave priors out, or give a mapping.")
-        self.data, self.options, self.pooling, self.family = data, options, pooling, options["family"]
-        self.likelihood = LIKELIHOODS[self.family]
-        self.title = f"Multilevel {self.family.replace('_', ' ').replace('poisson', 'Poisson')}"
-        self.design = FormulaDesign(data, residual=self.family == "normal" and not data.roles)
-        self.layout = FormulaLayout(self.design, self.likelihood.link, ROLES)
+        self.data, self.options, self.pooling = data, options, pooling
+        self.likelihood = self.family = FAMILIES[options["family"]]
+        self.design = FormulaDesign(data, residual=self.family.has_closed_form and not data.roles)
+        self.layout = FormulaLayout(self.design, self.family)
         self.regression, self._priors = self._regression(), {} if isinstance(priors, str) else dict(priors)
         self.shape = self._chosen_shape()
-        self.freedom = self.shape.freedom
-        if self.shape.name != "normal":
-            self.title += ", Student-t"
+        self.title, self.freedom = self.shape.titled(f"Multilevel {self.family.title}"), self.shape.freedom
         self._assemble()
 
     def _chosen_shape(self) -> Shape:
         """Only partial pooling has a population, so complete pooling ignores its shape."""
-        shape = tabulated.shape_named(self.options.get("population", "normal"), nu=self.options.get("nu"))
-        if shape.name != "normal" and sum(len(factor.effects) for factor in self.design.factors) > 1:
-            family = {} if self.family == "normal" else {"family": self.family}
-            roles = self.data.arguments
+        shape = chosen_shape(self.options)
+        if not shape.is_normal and sum(len(factor.effects) for factor in self.design.factors) > 1:
+            call = calls.with_formula(self.data.formula, **self.family.options, **self.data.arguments)
             raise ValueError(
-                "population='student_t' needs one group term with one effect, such as 'y ~ x + (1 | g)'. Keep one "
-                f"such term, or use normal populations: {calls.with_formula(self.data.formula, **family, **roles)}"
+                f"population={shape.name!r} needs one group term with one effect, such as 'y ~ x + (1 | g)'. Keep one "
+                f"such term, or use normal populations: {call}"
             )
         return shape if self.pooling.has_spread else Shape()
 
@@ -106,14 +84,8 @@ class Multilevel(Hierarchy):
         raise NotImplementedError
 
     def _integrate(self, priors: Mapping[str, Prior]) -> None:
-        """Set the integrator, the conditional and the ``population``."""
+        """Set the integrator, the conditional, the ``population``, and which levels are ``bounded`` by their rows."""
         raise NotImplementedError
-
-    def _reshape(self, normal: gaussian.GaussianIntegrator | general.QuadratureIntegrator) -> None:
-        """Take this integrator or, if the population is not normal, the one that is built on it."""
-        self.integrator, self.population = normal, normal.population
-        if self.shape.name != "normal":
-            self.integrator, self.conditional = heavy_tailed.build(self.regression, normal, self.shape)
 
     def _assemble(self) -> None:
         self._integrate(self._priors if self.pooling.has_spread else self._pooled_priors())
@@ -135,8 +107,8 @@ class Multilevel(Hierarchy):
         levels = {factor.name: len(factor.labels) for factor in self.design.factors}
         self._sampled_spreads = list(factors)
         self.tails = MultilevelTails(self.parameters, self.likelihood.link, levels, factors)
-        if isinstance(self.integrator, heavy_tailed.HeavyTailedIntegrator):
-            self.tails = StudentTails(self.tails, self.shape.freedom, self.integrator.levels.bounded)
+        if not self.shape.is_normal:
+            self.tails = StudentTails(self.tails, self.shape.freedom, self.bounded)
 
     def _pooled_priors(self) -> dict[str, Prior]:
         hidden = correlated.prior_ranges(self.design.factors)
@@ -158,7 +130,7 @@ class Multilevel(Hierarchy):
         whole = (
             self
             if self.pooling.has_spread
-            else Multilevel.variant(self.options)(self.data, {"family": self.family}, "default", PARTIAL)
+            else Multilevel.variant(self.options)(self.data, {"family": self.family.name}, "default", PARTIAL)
         )
         return whole.integrator.fixed(hidden | dict(values))
 
@@ -175,9 +147,11 @@ class Multilevel(Hierarchy):
 
     @property
     def short_name(self) -> str:
-        family = "" if self.family == "normal" else f", {self.family.replace('_', ' ')}"
-        family += "" if self.shape.name == "normal" else f", {self.shape.name}"
-        return self.data.formula + family + ("" if self.pooling.has_spread else f", {self.pooling.words}")
+        family = [self.family.name.replace("_", " ")] if self.family.options else []
+        shape = [] if self.shape.is_normal else [self.shape.name]
+        return ", ".join(
+            [self.data.formula, *family, *shape, *([] if self.pooling.has_spread else [self.pooling.words])]
+        )
 
     @property
     def prefers_grid(self) -> bool:
@@ -192,23 +166,23 @@ class Multilevel(Hierarchy):
     def notes(self) -> list[str]:
         return [f"Formula: {self.data.formula}", *self.design.notes[len(self.data.notes) :]]
 
-    def _row_text(self) -> tuple[str, tuple[str, ...]]:
-        """A row's distribution given eta[i], and its other parameters."""
-        raise NotImplementedError
+    @property
+    def own_names(self) -> list[str]:
+        """The family's own parameters, such as sigma."""
+        return [name for name in self.parameters.sampled if name not in self.population.sampled]
 
     def equations(self) -> list[Equation]:
-        outcome, (row, others) = self.layout.outcome_name, self._row_text()
+        outcome, row = self.layout.outcome_name, self.family.equation(self.data.roles)
         factors = self.design.factors if self.pooling.has_spread else ()
         terms = ["x[i]·coefficient", *(f"z[i]·b[{factor.name} of i]" for factor in factors)]
         terms += [] if self.design.offset is None else ["offset[i]"]
         terms += [f"logit({self.data.roles['risk']}[i])"] if "risk" in self.data.roles else []
-        parents = *self.design.coefficients, *(f"b[{factor.name}]" for factor in factors), *others
+        parents = *self.design.coefficients, *(f"b[{factor.name}]" for factor in factors), *self.own_names
         lines = [Equation(outcome, f"{outcome}[i] ~ {row}, where eta[i] = {' + '.join(terms)}", parents, "data")]
         for factor in factors:
             own = correlated.prior_ranges([factor])
             reported = ", ".join(correlated.ranges([factor]))
-            kind = "Normal(" if self.shape.name == "normal" else f"StudentT({self.shape.freedom:g}, "
-            text = f"b[{factor.name}] ~ {kind}0; {reported}), with z = ({', '.join(factor.effects)})"
+            text = f"b[{factor.name}] ~ {self.shape.notation(f'0; {reported}')}, with z = ({', '.join(factor.effects)})"
             above = tuple(name for name in self.parameters.priors if name in own)
             lines.append(Equation(f"b[{factor.name}]", text, above, "group"))
         return lines
@@ -218,7 +192,7 @@ class Multilevel(Hierarchy):
 
         parameters = replace(self.parameters, priors=self.all_priors)
         outcome = self.layout.outcome_name if observed else None
-        return multilevel_graph.build(self.regression, self.family, self.population, parameters, outcome, self.freedom)
+        return multilevel_graph.build(self.regression, self.family, self.population, parameters, outcome, self.shape)
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
         self.shape.require_variance()
@@ -226,7 +200,7 @@ class Multilevel(Hierarchy):
 
     @property
     def has_mean(self) -> bool:
-        return not (self.freedom < np.inf and self.likelihood.link == links.LOG)
+        return not (self.freedom < np.inf and self.likelihood.link.is_exponential)
 
     @property
     def centre_is_mean(self) -> bool:
@@ -291,10 +265,11 @@ class Measurements(Multilevel):
         return self.design.regression(self.layout.size**2 if self.data.roles else None)
 
     def _integrate(self, priors: Mapping[str, Prior]) -> None:
-        integrator, self.conditional = gaussian.build(self.regression, priors, self._integrate_all)
-        self._reshape(integrator)
-        if self.shape.name != "normal":
-            self.likelihood = _MixtureRows()
+        normal, self.conditional = gaussian.build(self.regression, priors, self._integrate_all)
+        self.integrator, self.population = normal, normal.population
+        if not self.shape.is_normal:
+            shaped, self.conditional = tabulated.build_regression(self.regression, normal, self.shape)
+            self.integrator, self.bounded, self.likelihood = shaped, shaped.bounded, _MixtureRows()
 
     def without_sampled_effects(self) -> Hierarchy:
         if not self.parameters.whitened:
@@ -304,16 +279,10 @@ class Measurements(Multilevel):
         whole._assemble()
         return whole
 
-    def _row_text(self) -> tuple[str, tuple[str, ...]]:
-        roles = self.data.roles
-        if not roles:
-            return "Normal(eta[i], sigma²)", ("sigma",)
-        return f"Normal(eta[i], {roles['se']}[i]²)" if "se" in roles else f"Normal(eta[i], {roles['variance']}[i])", ()
-
     def row_variance(self, points: Points) -> np.ndarray | float:
-        return (
-            typical_variance(self.layout.size**-2.0, self.design.columns) if self.data.roles else points["sigma"] ** 2
-        )
+        if self.data.roles:
+            return typical_variance(self.layout.size**-2.0, self.design.columns)
+        return self.family.link_variance(points, float(self.design.outcome.mean()))
 
     def checks(self, solution: "Solution") -> list[Check]:
         """Residuals about one draw of the means are independent with sd sigma, if the model is right."""
@@ -335,41 +304,29 @@ class Measurements(Multilevel):
         return medians["sigma"], "rows"
 
 
-class Counts(Multilevel):
-    """Binomial, Poisson and negative binomial outcomes."""
+class Generalised(Multilevel):
+    """Any family without a closed form."""
 
     def _regression(self) -> Regression:
-        if self.family == "binomial":
-            risk = self.data.role("risk")
-            return self.design.regression(self.data.role("trials"), None if risk is None else special.logit(risk))
-        with np.errstate(divide="ignore"):
-            return self.design.regression(offset=np.log(self.layout.size) if self.data.roles else None)
+        size, risk = self.data.role(self.family.size_role), self.data.role("risk")
+        if size is not None and self.family.size_multiplies_mean:
+            with np.errstate(divide="ignore"):
+                return self.design.regression(offset=np.log(size))
+        return self.design.regression(size, None if risk is None else self.family.link.forward(risk))
 
     def _integrate(self, priors: Mapping[str, Prior]) -> None:
-        integrator, self.conditional = general.build(self.regression, self.family, priors)
-        self._reshape(integrator)
-
-    def _row_text(self) -> tuple[str, tuple[str, ...]]:
-        roles = self.data.roles
-        if self.family == "binomial":
-            trials = f"{roles['trials']}[i]" if "trials" in roles else "1"
-            return f"Binomial({trials}, expit(eta[i]))", ()
-        mean = f"{roles['exposure']}[i] · exp(eta[i])" if roles else "exp(eta[i])"
-        if self.family == "poisson":
-            return f"Poisson({mean})", ()
-        return f"NegativeBinomial(mean {mean}, shape 1/dispersion²)", ("dispersion",)
+        integrator, self.conditional = general.build(self.regression, self.family, priors, self.shape)
+        self.integrator, self.population = integrator, integrator.population
+        self.bounded = integrator.layout.rows.is_bounded
 
     def row_variance(self, points: Points) -> np.ndarray | float:
-        """The logistic variance, or the log-normal one at the mean count (Nakagawa, Johnson and Schielzeth, 2017)."""
-        if self.family == "binomial":
-            return np.pi**2 / 3
-        return np.log1p(1 / self._mean_count + points.get("dispersion", 0) ** 2)
+        return self.family.link_variance(points, self._mean_outcome)
 
     @cached_property
-    def _mean_count(self) -> float:
-        """Poisson rows that differ only in their exposure count as one, so that splitting them changes nothing."""
+    def _mean_outcome(self) -> float:
+        """Rows that the family would sum count as one, so that splitting them changes nothing."""
         exposed = self.layout.size > 0
-        if self.family != "poisson" or not self.layout.weighted_by:
+        if not self.family.sums_rows or not self.layout.weighted_by:
             return float(self.design.outcome[exposed].mean())
         alike = arrays.distinct_rows(self.layout.rows[exposed].arrays())[0]
         return float(self.design.outcome.sum() / len(alike))
@@ -383,7 +340,7 @@ class Counts(Multilevel):
 
     def require_maximum(self) -> None:
         for factor in self.design.factors if self.pooling.has_spread else ():
-            if separation.has_no_mixed_level(self.regression, self.family, factor):
+            if general.has_no_mixed_level(self.regression, self.family, factor):
                 raise DataError(
                     f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
                     "falls as their spread grows. Use fit(), whose priors keep it finite."
@@ -395,11 +352,10 @@ class Counts(Multilevel):
 
     def checks(self, solution: "Solution") -> list[Check]:
         cure = "Give each row a label of its own, and add an intercept for it to the formula."
-        if self.family == "poisson":
-            shape = {} if self.shape.name == "normal" else {"population": self.shape.name}
-            cure = (
-                f"Use {calls.with_formula(self.data.formula, family='negative_binomial', **self.data.roles, **shape)}"
-            )
+        if self.family.overdispersed:
+            shape = {} if self.shape.is_normal else {"population": self.shape.name}
+            family = {"family": self.family.overdispersed}
+            cure = f"Use {calls.with_formula(self.data.formula, **family, **self.data.roles, **shape)}"
         return extra_variation.against_replicates(solution, cure)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:

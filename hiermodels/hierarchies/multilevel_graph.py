@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import special
 
 from hiermodels.data.regression import INTERCEPT, Factor, Regression
-from hiermodels.errors import check_choice
+from hiermodels.families.base import Family
 from hiermodels.graphs import hyperpriors
 from hiermodels.graphs.joint import linear_predictor
 from hiermodels.parameters import Parameters
 from hiermodels.populations.correlated import CENTRED, CorrelatedNormal, column_sds, rho_name
+from hiermodels.populations.shapes import NORMAL, Shape
 from hiermodels.priors import Flat
 
-FAMILIES = ("normal", "binomial", "poisson", "negative_binomial")
 _RESERVED = ("chain", "draw", "row")
 
 
@@ -41,54 +40,42 @@ class _Names:
 
 def build(
     regression: Regression,
-    family: str,
+    family: Family,
     population: CorrelatedNormal,
     parameters: Parameters,
     outcome: str | None = "outcome",
-    freedom: float = np.inf,
+    shape: Shape = NORMAL,
 ) -> pm.Model:
-    """``parameters`` gives the priors of the coefficients and of sigma or the dispersion, and rough values.
+    """``parameters`` gives the priors of the coefficients and of the family's own parameters, and rough values.
 
-    Effects are Student-t if ``freedom`` is finite. With no ``outcome`` nothing is observed. Variables have the names
+    With no ``outcome`` nothing is observed. Variables have the names
     that the tables use, with "÷" for "/", and a prime added to a name that is taken.
     """
-    check_choice("family", family, FAMILIES)
     names = _Names()
     # No parent, so that a call inside another model's block leaves that model alone.
     with pm.Model(coords={"row": np.arange(len(regression.outcome))}, model=None) as graph:
-        priors = population.sampled | {
-            n: parameters.priors[n] for n in ("sigma", "dispersion") if n in parameters.priors
-        }
+        own = [name for name in parameters.sampled if name not in population.sampled]
+        priors = population.sampled | {name: parameters.sampled[name] for name in own}
         values = {
             name: hyperpriors.variable(names(name), prior, parameters.guess.get(name, 1.0))
             for name, prior in priors.items()
         }
-        estimates, information = _rough_rows(regression, family, parameters.guess)
-        predictor = _coefficients(regression, parameters, estimates, information, names)
+        size = np.ones(len(regression.outcome)) if regression.size is None else regression.size
+        estimates, information = family.rough_rows(regression.outcome, size, [parameters.guess[name] for name in own])
+        predictor = _coefficients(regression, parameters, estimates - _offset(regression), information, names)
         for factor in regression.factors:
-            effects = _effects(factor, population, values, information, names, freedom)
-            predictor += sum(own[factor.codes] * x for own, x in zip(effects, factor.columns.T, strict=True))
+            effects = _effects(factor, population, values, information, names, shape)
+            predictor += sum(effect[factor.codes] * x for effect, x in zip(effects, factor.columns.T, strict=True))
         linear_predictor(predictor, "row", names("eta'" if outcome == "eta" else "eta"))
         if outcome is not None:
-            _observe(names(outcome), regression, family, predictor, values)
+            family.observe(
+                names(outcome), regression.outcome, regression.size, predictor, [values[name] for name in own]
+            )
     return graph
 
 
 def _offset(regression: Regression) -> np.ndarray:
     return np.zeros(len(regression.outcome)) if regression.offset is None else regression.offset
-
-
-def _rough_rows(regression: Regression, family: str, guess: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray]:
-    """Roughly what each row says of its linear predictor, less the offset, and the precision of that."""
-    y, size, offset = regression.outcome, regression.size, _offset(regression)
-    if family == "normal":
-        return y - offset, np.full(len(y), guess["sigma"] ** -2) if size is None else 1 / size
-    if family == "binomial":
-        trials = np.ones(len(y)) if size is None else size
-        share = (y.sum() + 0.5) / (trials.sum() + 1)
-        return special.logit((y + share) / (trials + 1)) - offset, trials * share * (1 - share)
-    dispersion = guess.get("dispersion", 0.5) if family == "negative_binomial" else 0
-    return np.log(y + 0.5) - offset, 1 / (1 / (y + 0.5) + dispersion**2)
 
 
 def _coefficients(
@@ -119,7 +106,7 @@ def _effects(
     values: Mapping[str, Any],
     information: np.ndarray,
     names: _Names,
-    freedom: float,
+    shape: Shape,
 ) -> list[Any]:
     """For each column, every level's deviation in the user's units."""
     dimension, size, basis = names(factor.name), len(factor.effects), population.basis[factor.name]
@@ -129,11 +116,7 @@ def _effects(
     for j, column in enumerate((factor.columns @ basis).T):
         stretch = pt.sqrt(1 + np.bincount(factor.codes, information * column**2, len(factor.labels)) * root[j, j] ** 2)
         name = names(f"{factor.effects[j]}|{factor.name} offset")
-        if freedom == np.inf:
-            offset = pm.Normal(name, 0, stretch, dims=dimension)
-        else:
-            offset = pm.StudentT(name, nu=freedom, mu=0, sigma=stretch, dims=dimension)
-        standard.append(offset / stretch)
+        standard.append(shape.variable(name, 0, stretch, dims=dimension) / stretch)
 
     effects, loadings = [], []
     for i in range(size):
@@ -159,18 +142,3 @@ def _report(factor: Factor, population: CorrelatedNormal, loadings: list[dict[in
                 if rho_name(factor, i, j) not in population.sampled:
                     covariance = sum(loading * loadings[j].get(k, 0) for k, loading in loadings[i].items())
                     pm.Deterministic(names(rho_name(factor, i, j)), covariance / (taus[i] * taus[j]))
-
-
-def _observe(name: str, regression: Regression, family: str, predictor: Any, values: Mapping[str, Any]) -> None:
-    y, size = regression.outcome, regression.size
-    if family == "normal":
-        pm.Normal(name, predictor, values["sigma"] if size is None else np.sqrt(size), observed=y, dims="row")
-    elif family == "binomial" and size is None:
-        pm.Bernoulli(name, logit_p=predictor, observed=y.astype(np.int64), dims="row")
-    elif family == "binomial" and size is not None:
-        pm.Binomial(name, size.astype(np.int64), logit_p=predictor, observed=y.astype(np.int64), dims="row")
-    elif family == "poisson":
-        pm.Poisson(name, pt.exp(predictor), observed=y.astype(np.int64), dims="row")
-    else:
-        shape = values["dispersion"] ** -2
-        pm.NegativeBinomial(name, mu=pt.exp(predictor), alpha=shape, observed=y.astype(np.int64), dims="row")

@@ -4,6 +4,7 @@ from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from hiermodels.engines.base import Integrator
 from hiermodels.inference import cache, coverage, survey, transport
@@ -72,7 +73,7 @@ class Sampler:
     """
 
     def __init__(self, integrator: Integrator) -> None:
-        self.parameters = parameters = integrator.parameters
+        self.integrator, self.parameters = integrator, (parameters := integrator.parameters)
         inputs = integrator.graph_inputs()
         if taken := sorted(inputs.keys() & RESERVED):
             raise ValueError(f"The graph's inputs {taken} have names that the sampler uses for its own. Rename them.")
@@ -81,11 +82,13 @@ class Sampler:
         self.transport = warp.Transport.identity(parameters.transported)
         plain = inputs | self.transport._asdict()
         code = cache.compiled(integrator, plain)
-        self.log_density = code.with_data(plain, width).log_density or integrator.log_posterior
+        compiled = code.with_data(plain, width).log_density
+        self.log_density = compiled or integrator.log_posterior
 
         self.modes: list[coverage.Mode] = []
         if parameters.transported:
-            guide = integrator.log_guide if parameters.whitened else self.log_density
+            is_guide = integrator.is_own_guide or not parameters.whitened
+            guide = compiled if compiled and is_guide else integrator.log_guide
             self.modes = coverage.find_modes(integrator, guide)
             self.transport = self.modes[0].transport
             if len(self.modes) > 1:
@@ -124,8 +127,18 @@ class Sampler:
         u = np.ascontiguousarray(positions[..., : self.parameters.dimensions])
         if count := self.parameters.transported:
             u[..., :count] = self.transport(np.moveaxis(u[..., :count], -1, 0))
+        if (log_weights := self.integrator.log_weights(u.reshape(-1, u.shape[-1]))) is not None:
+            u = _resampled(u, log_weights.reshape(u.shape[:2]), np.random.default_rng(seed))
         # ArviZ looks for this statistic under PyMC's name for it.
         return Run(u, statistics | {"reached_max_treedepth": statistics["maxdepth_reached"]})
+
+
+def _resampled(u: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling within each chain. It keeps their order, so the diagnostics count what the weights cost."""
+    for chain, weights in zip(u, special.softmax(log_weights, axis=1), strict=True):
+        positions = (np.arange(len(chain)) + rng.random()) / len(chain)
+        chain[:] = chain[np.searchsorted(np.cumsum(weights)[:-1], positions)]
+    return u
 
 
 def _wait(sampler: Any, report: Any) -> Any:

@@ -173,6 +173,11 @@ class Draws(Source):
     def _equally_weighted(self, u: np.ndarray) -> Rule:
         return Rule(self.points_at(u), np.full(len(u), 1 / len(u)))
 
+    def marginalised(self) -> "Draws":
+        """Without the coordinates that can be integrated out, which importance sampling is better off without."""
+        integrator = self.integrator.marginalised()
+        return Draws(integrator, self.u[:, : integrator.parameters.dimensions], self.modes)
+
     def _thinned(self, rows: slice) -> Rule:
         return self._equally_weighted(self.u[rows])
 

@@ -10,9 +10,22 @@ MOST_NODES = 2000
 
 
 class Link(NamedTuple):
+    """A link, and the words for its scale.
+
+    Attributes:
+        derivative: Of the inverse link, as a function of the mean.
+        quantity: What a linear predictor is, such as "log odds".
+        scale_words: Where a spread is measured, such as "in log odds".
+        ratio: What a difference is called once it is exponentiated.
+    """
+
     name: str
     forward: Callable[[Any], Any]
     inverse: Callable[[Any], Any]
+    derivative: Callable[[Any], Any]
+    quantity: str = ""
+    scale_words: str = ""
+    ratio: str | None = None
 
     @property
     def is_identity(self) -> bool:
@@ -23,6 +36,16 @@ class Link(NamedTuple):
         """The lowest and highest natural values."""
         return self.inverse(np.array([-np.inf, np.inf]))
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the mean is a probability, and so has every moment."""
+        return bool(np.isfinite(self.support).all())
+
+    @property
+    def is_exponential(self) -> bool:
+        """Whether effects multiply the mean, which then has no moments under a heavy-tailed population."""
+        return self.inverse is np.exp
+
 
 def _expit(x: Any) -> Any:
     """Three times as quick as SciPy's, since NumPy's exponential works on several numbers at once."""
@@ -30,9 +53,13 @@ def _expit(x: Any) -> Any:
         return 1 / (1 + np.exp(-x))
 
 
-IDENTITY = Link("identity", np.asarray, np.asarray)
-LOGIT = Link("logit", special.logit, _expit)
-LOG = Link("log", np.log, np.exp)
+def _logistic_density(mean: Any) -> Any:
+    return mean * (1 - mean)
+
+
+IDENTITY = Link("identity", np.asarray, np.asarray, np.ones_like)
+LOGIT = Link("logit", special.logit, _expit, _logistic_density, "log odds", "in log odds", "odds ratio")
+LOG = Link("log", np.log, np.exp, np.asarray, "log rate", "on the log scale", "rate ratio")
 
 
 def _nodes(widest: float, freedom: float) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +76,7 @@ def _nodes(widest: float, freedom: float) -> tuple[np.ndarray, np.ndarray]:
 
 def mean(link: Link, centre: np.ndarray, scale: np.ndarray, freedom: float = np.inf) -> np.ndarray:
     """The mean of the inverse link of centre + scale × z, where z is standard normal or Student's t."""
-    if link == LOG:
+    if link.is_exponential:
         return np.exp(centre + scale**2 / 2)
     total = np.zeros_like(centre)
     for node, weight in zip(*_nodes(float(scale.max()), freedom), strict=True):

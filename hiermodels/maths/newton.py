@@ -12,21 +12,26 @@ TRIALS = np.array([0, 2, 1, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 1024])
 
 
 @cache
-def _stencil(size: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+def stencil(size: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """A row for each point that ``differences`` needs, and the pairs of axes."""
     axes, pairs = np.eye(size), np.triu_indices(size, 1)
     offsets = np.vstack([axes, axes[pairs[0]] + axes[pairs[1]]])
     return np.vstack([np.zeros(size), offsets, -offsets]), pairs
 
 
+def differences(values: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the Hessian, from values whose first axis runs over the ``stencil``."""
+    (i, j), axes = stencil(size)[1], np.arange(size)
+    forward, backward = np.split(values[1:] - values[0], 2)
+    second, hessian = forward + backward, np.empty((size, size, *values.shape[1:]))
+    hessian[axes, axes] = second[:size]
+    hessian[i, j] = hessian[j, i] = (second[size:] - second[i] - second[j]) / 2
+    return (forward - backward)[:size] / 2, hessian
+
+
 def _derivatives(f: BatchFunction, x: np.ndarray, basis: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
-    size = len(x)
-    offsets, (i, j) = _stencil(size)
-    values = f(x + step * offsets @ basis.T)
-    forward, backward = (values[1:] - values[0]).reshape(2, -1)
-    bend = (forward + backward) / step**2
-    hessian = np.diag(bend[:size])
-    hessian[i, j] = hessian[j, i] = (bend[size:] - bend[i] - bend[j]) / 2
-    return (forward - backward)[:size] / (2 * step), hessian
+    gradient, hessian = differences(f(x + step * stencil(len(x))[0] @ basis.T), len(x))
+    return gradient / step, hessian / step**2
 
 
 def maximise(f: BatchFunction, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:

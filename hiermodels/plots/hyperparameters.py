@@ -31,7 +31,7 @@ def _spread(posterior: "Posterior", parameter: str | None) -> tuple[Effect, str,
         effect = next(own for own in posterior.solution.layout.effects.values() if own.factor == effect.factor)
     label = canvas.effect_label(posterior, effect, None)
     if not effect.link.is_identity:
-        label = f"{label}, {'in log odds' if effect.link.name == 'logit' else 'on the log scale'}"
+        label = f"{label}, {effect.link.scale_words}"
     return effect, str(effect.spread), f"spread ({effect.spread}) of the {label}"
 
 

@@ -8,10 +8,12 @@ density has the same relative error in the far tails as at the centre. By Poisso
 
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from hiermodels.maths.elementary import log1p
 from hiermodels.populations.shapes import Shape
 
 DENSITY_ERROR = 2e-5
@@ -23,7 +25,7 @@ MOST_FREEDOM = 100
 @dataclass(frozen=True)
 class StudentTShape(Shape):
     nu: float = 4.0
-    name = "student_t"
+    name, title = "student_t", "Student-t"
 
     def __post_init__(self) -> None:
         if isinstance(self.nu, bool) or not (isinstance(self.nu, numbers.Real) and 1 <= float(self.nu) <= MOST_FREEDOM):
@@ -35,6 +37,13 @@ class StudentTShape(Shape):
     def freedom(self) -> float:
         return float(self.nu)
 
+    def log_density(self, u: Any) -> Any:
+        constant = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2
+        return float(constant) - (self.nu + 1) / 2 * log1p(u**2 / self.nu)
+
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_t(self.nu, size)
+
     def normals(self) -> tuple[np.ndarray, np.ndarray]:
         half, steps = self.nu / 2, np.geomspace(1.5, 0.01, 200)
         log_errors = special.loggamma(half + 0.5 + 2j * np.pi / steps).real - special.gammaln(half + 0.5)
@@ -44,5 +53,13 @@ class StudentTShape(Shape):
         weights = special.softmax(half * (log_precision - np.exp(log_precision)))
         return weights[weights > 0], np.exp(-log_precision[weights > 0] / 2)
 
+    def notation(self, arguments: str) -> str:
+        return f"StudentT({self.nu:g}, {arguments})"
+
     def equation(self, centre: str) -> str:
-        return f"StudentT({self.nu:g}, {centre}, tau)"
+        return self.notation(f"{centre}, tau")
+
+    def variable(self, name: str, centre: Any = 0.0, scale: Any = 1.0, **options: Any) -> Any:
+        import pymc as pm
+
+        return pm.StudentT(name, nu=self.freedom, mu=centre, sigma=scale, **options)

@@ -32,6 +32,7 @@ def log_evidence(source: Source, rng: np.random.Generator) -> float:
     """From the grid or, given draws, by importance sampling."""
     if not isinstance(source, Draws):
         return grid.log_evidence(source)
+    source = source.marginalised()
     # A costly likelihood comes with a nearly normal posterior, for which a few evenly spread points are enough.
     power = int(np.clip(np.log2(5e6 / source.integrator.cost), 6 if source.u.shape[1] <= 4 else 9, 15))
     log_weights = importance_sample(source, power, rng)[1]

@@ -135,10 +135,12 @@ def _exact_reference(solution: Solution, exact: Solution) -> Reference:
 
 
 def _importance_reference(solution: Solution) -> Reference | None:
-    source, rng = solution.source, solution.rng("importance")
-    if not isinstance(source, Draws) or source.u.shape[1] > min(MOST_DIMENSIONS, len(source.u) / 5):
+    if not isinstance(solution.source, Draws):
         return None
-    power = int(np.clip(np.log2(BUDGET / solution.integrator.cost), 10, 13))
+    source, rng = solution.source.marginalised(), solution.rng("importance")
+    if source.u.shape[1] > min(MOST_DIMENSIONS, len(source.u) / 5):
+        return None
+    power = int(np.clip(np.log2(BUDGET / source.integrator.cost), 10, 13))
     u, log_weights = marginal_likelihood.importance_sample(source, power, rng)
     usable = np.isfinite(log_weights)
     weights = special.softmax(log_weights[usable])

@@ -135,9 +135,7 @@ class Wording:
     @property
     def ratio(self) -> str | None:
         """What a difference on the link scale is called once it is exponentiated, if it is shown so."""
-        return {"logit": "odds ratio", "log": "rate ratio"}.get(
-            self.link.name, "ratio" if self.scale == "exp" else None
-        )
+        return self.link.ratio or ("ratio" if self.scale == "exp" else None)
 
     @property
     def step_scale(self) -> Scale:
@@ -191,10 +189,8 @@ class Wording:
     @property
     def on_fitted_scale(self) -> str:
         """The scale of spreads and variances, where it is not the one shown: empty, or with a leading comma."""
-        if self.link.name == "logit":
-            return ", in log odds"
         if self.ratio:
-            return ", on the log scale"
+            return f", {self.link.scale_words or 'on the log scale'}"
         return ", on the fitted scale" if scales.is_curved(self.scale) else ""
 
     def step(self, step: Step) -> str:
@@ -283,7 +279,7 @@ class Wording:
         on_link = self.on_fitted_scale
         words = {
             "alpha": "shape of the population",
-            "beta": "inverse scale of the population" if self.link.name == "log" else "second shape of the population",
+            "beta": "inverse scale of the population" if self.link.is_exponential else "second shape of the population",
             "concentration": "alpha + beta: larger if groups are more alike",
             "sigma": "sd of a row about its group's mean",
             "dispersion": "rows' extra variation, as a share of their mean",

@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 from scipy.interpolate import CubicSpline
 
+from hiermodels import families
 from hiermodels.data.dataset import COUNT, Rule
 from hiermodels.data.formula import FormulaDesign, Rows, columns_used, quote, read
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.errors import DataError
-from hiermodels.maths import links
 
 N = 240
 _rng = np.random.default_rng(1)
@@ -38,7 +38,7 @@ def design(formula, data=DATA, residual=False, **options):
 
 
 def layout_of(made):
-    return FormulaLayout(made, links.IDENTITY, {})
+    return FormulaLayout(made, families.named("normal"))
 
 
 def new_rows(made, table):

@@ -1,4 +1,9 @@
-"""Multilevel models of counts: the largest factor is integrated out by quadrature, and NUTS samples the rest."""
+"""The general engine, for any family without a closed form.
+
+NUTS samples the spreads, and all the effects and coefficients in coordinates that follow the spreads: ``whitening.py``
+has those of the coefficients and the smaller factors, and ``stand_ins.py`` those of the largest. ``graph.py`` is the
+density. ``quadrature.py`` integrates a level's effects out, for empirical Bayes and for leaving a group out.
+"""
 
 from collections.abc import Mapping
 
@@ -6,16 +11,18 @@ import numpy as np
 
 from hiermodels import priors
 from hiermodels.data.regression import INTERCEPT, Regression
-from hiermodels.engines.general.conditional import QuadratureConditional
-from hiermodels.engines.general.integrator import QuadratureIntegrator
-from hiermodels.engines.general.layout import Layout
-from hiermodels.engines.general.rows import FAMILIES, informative
+from hiermodels.engines.general.conditional import GeneralConditional
+from hiermodels.engines.general.integrator import GeneralIntegrator
+from hiermodels.engines.general.layout import TermLayout
+from hiermodels.engines.general.rows import informative
 from hiermodels.engines.general.separation import has_no_mixed_level, separated
-from hiermodels.errors import DataError, ImproperPosteriorError, check_choice, listing
+from hiermodels.errors import DataError, ImproperPosteriorError, listing
+from hiermodels.families.base import Family
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
 from hiermodels.populations import correlated
+from hiermodels.populations.shapes import Shape
 
-__all__ = ["FAMILIES", "QuadratureConditional", "QuadratureIntegrator", "build", "separated"]
+__all__ = ["GeneralConditional", "GeneralIntegrator", "build", "has_no_mixed_level", "separated"]
 
 COEFFICIENT_SCALE = 2.5
 FIRST_SPREAD = 0.5
@@ -38,7 +45,7 @@ def _coefficient_priors(regression: Regression, given: Mapping[str, priors.Prior
     return found
 
 
-def _check_proper(layout: Layout, sampled: Mapping[str, priors.Prior]) -> None:
+def _check_proper(layout: TermLayout, sampled: Mapping[str, priors.Prior]) -> None:
     regression, family = layout.regression, layout.family
     for name, prior in sampled.items():
         if not prior.proper:
@@ -52,12 +59,11 @@ def _check_proper(layout: Layout, sampled: Mapping[str, priors.Prior]) -> None:
     flat = [name for name, prior in layout.priors.items() if not prior.proper]
     if not flat:
         return
-    events = regression.outcome[used]
-    others = size[used] - events if family == "binomial" else np.ones(len(events))
+    below, above = family.bounds(regression.outcome[used], size[used])
     unbounded = separated(regression, family, flat)
     reason = f"The coefficients {listing(unbounded)} separate the rows with events from those without"
-    if not events.any() or not others.any():
-        reason = "Every trial is an event" if events.any() else "There are no events at all"
+    if not below.any() or not above.any():
+        reason = "Every trial is an event" if below.any() else "There are no events at all"
     elif not unbounded and has_no_mixed_level(regression, family, regression.largest):
         # Then the likelihood, integrated over the flat coefficients, can grow with the spreads for ever.
         heavy = [name for name, prior in sampled.items() if prior.decay[1] <= len(flat) and prior.support[1] == np.inf]
@@ -71,30 +77,27 @@ def _check_proper(layout: Layout, sampled: Mapping[str, priors.Prior]) -> None:
 
 
 def build(
-    regression: Regression, family: str, given_priors: Mapping[str, priors.Prior]
-) -> tuple[QuadratureIntegrator, QuadratureConditional]:
-    """The two halves of a binomial (logit), Poisson or negative binomial (log) model. Nothing is fitted yet."""
-    check_choice("family", family, FAMILIES)
-    extra = {"dispersion": POSITIVE} if family == "negative_binomial" else {}
-    if extra.keys() & set(regression.coefficients):
-        raise DataError("A column named 'dispersion' would be mistaken for the model's own parameter. Rename it.")
+    regression: Regression, family: Family, given_priors: Mapping[str, priors.Prior], shape: Shape
+) -> tuple[GeneralIntegrator, GeneralConditional]:
+    """The two halves of a model whose populations have this ``shape``. Nothing is fitted yet."""
+    own = dict.fromkeys(family.priors, POSITIVE)
+    for name in own.keys() & set(regression.coefficients):
+        raise DataError(f"A column named {name!r} would be mistaken for the model's own parameter. Rename it.")
     coefficients = dict.fromkeys(regression.coefficients, REAL)
-    ranges = coefficients | correlated.prior_ranges(regression.factors) | extra
-    given = checked_priors(given_priors, ranges)
+    given = checked_priors(given_priors, coefficients | correlated.prior_ranges(regression.factors) | own)
     population = correlated.CorrelatedNormal(regression.factors, 1.0, given)
-    dispersion = {name: given.get(name, priors.Exponential(1)) for name in extra}
-    layout = Layout(regression, family, population, _coefficient_priors(regression, given))
+    own_priors = {name: given.get(name, default) for name, default in family.priors.items()}
+    layout = TermLayout(regression, family, population, _coefficient_priors(regression, given))
     parameters = Parameters(
-        names=[*coefficients, *population.names, *extra],
-        priors={**layout.priors, **population.priors, **dispersion},
-        sampled=population.sampled | dispersion,
-        ranges=coefficients | population.ranges | extra,
-        guess=population.guess(FIRST_SPREAD) | dict.fromkeys(extra, FIRST_SPREAD),
-        whitened=layout.size,
+        names=[*coefficients, *population.names, *own],
+        priors={**layout.priors, **population.priors, **own_priors},
+        sampled=population.sampled | own_priors,
+        ranges=coefficients | population.ranges | own,
+        guess=population.guess(FIRST_SPREAD) | dict.fromkeys(own, FIRST_SPREAD),
         coefficients=list(coefficients),
         spreads=population.spreads,
-        unitless=[*population.correlations, *extra],
+        unitless=[*population.correlations, *own],
     )
     _check_proper(layout, parameters.sampled)
-    integrator = QuadratureIntegrator(layout, parameters)
-    return integrator, QuadratureConditional(integrator)
+    integrator = GeneralIntegrator(layout, parameters, shape)
+    return integrator, GeneralConditional(integrator)

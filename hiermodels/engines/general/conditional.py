@@ -1,90 +1,71 @@
-"""The effects of a multilevel model of counts, given a point.
+"""The effects under the general engine, given a point.
 
-A point holds the coefficients and every sampled effect, so the levels of the integrated factor are independent, and
-each is drawn from its true conditional distribution. A sampled level is scored through a *site*: a normal stand-in for
-its rows' likelihood, from the slope and curvature at the point.
+A point holds the terms, so the levels of the largest factor are independent. Their effects are the sampler's own draws
+if it made them, and are otherwise drawn from their conditional distributions. To score such a level, its effects are
+integrated out. A level of another factor is scored by a normal stand-in for its rows, made at the point.
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from hiermodels.data.query import Pick, Query
 from hiermodels.engines.base import Conditional, Score
-from hiermodels.engines.general import plain, tails
-from hiermodels.engines.general.compiled import USUAL_DEPTH, Integrals, Levels
-from hiermodels.engines.general.integrator import QuadratureIntegrator
+from hiermodels.engines.general import quadrature, tails
+from hiermodels.engines.general.integrator import LEVEL_EFFECTS, GeneralIntegrator
 from hiermodels.engines.general.layout import TERMS, Place
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
 
 type Arrays = tuple[np.ndarray, ...]
+type OfPoints = Callable[[np.ndarray, np.ndarray], Arrays]
+"""A function of the spreads and the terms."""
 
-# The draws' distribution function is then right to about 1e-4.
-DRAWING_DEPTH = 9.0
+SCORING_DEPTH = 9.0
 
 
-def _in_pieces(function: Callable[[slice], Arrays], count: int, cost: int) -> list[np.ndarray]:
+def _in_pieces(function: OfPoints, spreads: np.ndarray, terms: np.ndarray, cost: int) -> list[np.ndarray]:
     """Join the results for a few points at a time."""
-    return [np.concatenate(parts) for parts in zip(*arrays.threaded(function, arrays.chunks(count, cost)), strict=True)]
+    results = arrays.threaded(lambda some: function(spreads[some], terms[some]), arrays.chunks(len(terms), cost))
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
-def _normal_tails(pulls: np.ndarray, variances: np.ndarray, weights: np.ndarray, whole: bool) -> Arrays:
-    """Of the estimates ``pulls`` of standardised effects, which have these variances if the level is like the rest."""
-    if whole:
-        sizes, axes = np.linalg.eigh(variances)
-        seen = sizes > 1e-6 * sizes[..., -1:]
-        statistic = np.where(seen, np.matvec(axes.mT, pulls) ** 2 / sizes, 0).sum(axis=-1)
-        return np.full(statistic.shape, np.nan), special.chdtrc(np.maximum(seen.sum(axis=-1), 1), statistic)
-    variance = np.vecdot(weights, np.matvec(variances, weights))
-    distance = np.where(variance > 0, np.vecdot(weights, pulls) / np.sqrt(variance), 0)
-    return special.ndtr(distance), special.ndtr(-distance)
+def _summer(groups: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Sums along the first axis."""
+    matrix = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (count, len(groups)))
+    return lambda x: (matrix @ x.reshape(len(x), math.prod(x.shape[1:]))).reshape(count, *x.shape[1:])
 
 
-class QuadratureConditional(Conditional):
+class GeneralConditional(Conditional):
     has_marginals = False
 
-    def __init__(self, integrator: QuadratureIntegrator) -> None:
-        self.integrator, self.layout = integrator, integrator.layout
+    def __init__(self, integrator: GeneralIntegrator) -> None:
+        self.integrator, self.layout, self.shape = integrator, integrator.layout, integrator.shape
         self._places = {place.factor.name: place for place in self.layout.places}
 
-    def _integrals(
-        self, levels: Levels, spreads: np.ndarray, terms: np.ndarray, rng: np.random.Generator | None = None
-    ) -> Integrals:
-        depth = USUAL_DEPTH if rng is None else DRAWING_DEPTH
-        return levels.integrate(levels.rows.predictors(terms), *self.layout.given(spreads), depth, rng)
-
-    def _seen_effects(
-        self, place: Place, seen: np.ndarray, spreads: np.ndarray, terms: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        if place.first_term >= 0 or not len(seen):
-            return place.of(terms)[:, seen] if len(seen) else np.empty((len(terms), 0, place.effects))
-        levels = self.integrator.levels.subset(seen)
-        pieces = arrays.chunks(len(terms), len(levels.rows) + len(seen))
-        seeds = rng.integers(2**63, size=len(pieces))
-
-        def draw(index: int) -> np.ndarray:
-            some, own_rng = pieces[index], np.random.default_rng(seeds[index])
-            return self._integrals(levels, spreads[some], terms[some], own_rng).means @ place.roots(spreads[some]).mT
-
-        return np.concatenate(list(arrays.threaded(draw, range(len(pieces)))))
+    def _seen_effects(self, place: Place, seen: np.ndarray, points: Points, rng: np.random.Generator) -> np.ndarray:
+        if place.first_term >= 0:
+            return place.of(points[TERMS])[:, seen]
+        if LEVEL_EFFECTS in points:
+            return points[LEVEL_EFFECTS][:, seen]
+        if not len(seen):
+            return np.empty((len(points[TERMS]), 0, place.effects))
+        return self.integrator.draw_levels(seen, self.layout.spreads(points), points[TERMS], rng)
 
     def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
         spreads, total = self.layout.spreads(points), self.layout.centre(points, query)
         for name, pick in query.picks.items():
             place, (levels, which) = self._places[name], np.unique(pick.levels, return_inverse=True)
             seen = levels[levels < place.levels]
-            effects = self._seen_effects(place, seen, spreads, points[TERMS], rng)
+            effects = self._seen_effects(place, seen, points, rng)
             if len(seen) < len(levels):
-                unseen = rng.standard_normal((len(total), len(levels) - len(seen), place.effects))
+                unseen = self.shape.draw(rng, (len(total), len(levels) - len(seen), place.effects))
                 effects = np.concatenate([effects, unseen @ place.roots(spreads).mT], axis=1)
             for k, weights in enumerate((pick.weights @ self.layout.population.basis[name]).T):
                 total += effects[:, which, k] * weights
-        if not query.natural:
-            return total
-        return special.expit(total) if self.layout.family == "binomial" else np.exp(total)
+        return self.layout.family.link.inverse(total) if query.natural else total
 
     def _asked(self, groups: Query) -> tuple[Place, Pick, np.ndarray]:
         """The factor that is asked about, its levels, and the weights on its effects in their basis."""
@@ -92,119 +73,128 @@ class QuadratureConditional(Conditional):
         pick = groups.picks[place.factor.name]
         return place, pick, pick.weights[0] @ self.layout.population.basis[place.factor.name]
 
-    def _site_maker(self, place: Place, asked: np.ndarray) -> Callable[[np.ndarray, np.ndarray], Arrays]:
-        """For sampled levels: a function from points to each level's information, and its likelihood's slope at 0."""
-        layout, effects, rows = self.layout, place.effects, self.layout.rows
-        first = sum(other.effects for other in layout.sampled if other.first_term < place.first_term)
-        codes = (rows.places[:, first] - place.first_term) // effects
-        touched = np.unique(rows.codes[np.isin(codes, asked)])
-        levels, codes = self.integrator.levels.subset(touched), codes[rows.positions(touched)[0]]
-        rows = levels.rows
-        columns, own = rows.effect_columns[:, first : first + effects], rows.own[:, : layout.integrated]
+    # The largest factor, with its effects integrated out
+
+    def _integrator_of(self, levels: np.ndarray) -> tuple[Callable[..., quadrature.Integrals], int]:
+        """A function from the spreads and the terms to these levels' integrals, and its cost."""
+        place, asked = self.layout.largest, self.layout.of_levels(levels)
+
+        def integrate(spreads: np.ndarray, terms: np.ndarray, depth: float = SCORING_DEPTH) -> quadrature.Integrals:
+            if not self.layout.by_level:
+                terms = terms.copy()
+                terms[:, place.terms] = 0
+            integrand = quadrature.Integrand(
+                asked.rows, asked.predictor(terms), place.stacked_roots(spreads), self.layout.own(spreads)
+            )
+            return quadrature.integrate(integrand, self.shape, depth)
+
+        return integrate, len(asked.rows) + (4 if self.shape.freedom == np.inf else 40) * place.effects**2 * len(levels)
+
+    def _log_probability(self, integrals: quadrature.Integrals, levels: np.ndarray) -> np.ndarray:
+        return integrals.log_likelihood + self.layout.merged.constants(integrals.integrand.own)[:, levels]
+
+    def group_log_likelihood(self, points: Points, levels: np.ndarray) -> np.ndarray:
+        integrate, cost = self._integrator_of(levels)
+
+        def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
+            return (self._log_probability(integrate(spreads, terms, quadrature.USUAL_DEPTH), levels),)
+
+        return _in_pieces(evaluate, self.layout.spreads(points), points[TERMS], cost)[0]
+
+    # The other factors, by normal stand-ins
+
+    def _stand_in_maker(self, place: Place, asked: np.ndarray) -> OfPoints:
+        """A function from points to each level's information, and its score at zero."""
+        layout, codes = self.layout, place.factor.codes[self.layout.merged.source]
+        touched = np.unique(layout.rows.codes[np.isin(codes, asked)])
+        part, positions = layout.of_levels(touched), layout.rows.positions(touched)
+        rows, codes, columns = part.rows, codes[positions], layout.columns(place)[positions]
+        own = rows.columns[: layout.by_level].T
         pairs, pair_codes = np.unique(rows.codes * place.levels + codes, return_inverse=True)
+        by_level, by_pair = _summer(codes, place.levels), _summer(pair_codes, len(pairs))
+        by_largest, pairs_by_level = _summer(rows.codes, rows.levels), _summer(pairs % place.levels, place.levels)
 
-        def summer(groups: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray]:
-            matrix = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (count, len(groups)))
-            return lambda x: (matrix @ x.reshape(len(x), math.prod(x.shape[1:]))).reshape(count, *x.shape[1:])
-
-        by_level, by_pair = summer(codes, place.levels), summer(pair_codes, len(pairs))
-        pairs_by_level = summer(pairs % place.levels, place.levels)
-
-        def sites(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
-            found, roots = self._integrals(levels, spreads, terms), layout.given(spreads)[0]
-            weights = found.weights.T[..., None, None]
-            information = by_level(weights * (columns[:, :, None] * columns[:, None])[:, None])
-            if layout.integrated:
-                shared = roots.mT @ by_pair(weights * (own[:, :, None] * columns[:, None])[:, None])
-                inner = roots.mT @ rows.level_sums(weights * (own[:, :, None] * own[:, None])[:, None]) @ roots
-                inverse = np.linalg.inv(inner + np.eye(layout.integrated))[pairs // place.levels]
+        def stand_ins(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
+            integrals = quadrature.integrate(part.integrand(spreads, terms), self.shape, SCORING_DEPTH)
+            scores, weights = (x.T[..., None] for x in integrals.rough_derivatives())
+            information = by_level(weights[..., None] * (columns[:, :, None] * columns[:, None])[:, None])
+            if layout.by_level:
+                # The largest factor's effects are eliminated.
+                roots = layout.largest.roots(spreads)
+                shared = roots.mT @ by_pair(weights[..., None] * (own[:, :, None] * columns[:, None])[:, None])
+                inner = roots.mT @ by_largest(weights[..., None] * (own[:, :, None] * own[:, None])[:, None]) @ roots
+                inverse = np.linalg.inv(inner + np.eye(layout.by_level))[pairs // place.levels]
                 information = information - pairs_by_level(shared.mT @ inverse @ shared)
             information = information[asked].swapaxes(0, 1)
-            slopes = by_level(found.scores.T[..., None] * columns[:, None])[asked].swapaxes(0, 1)
-            return information, slopes + np.matvec(information, place.of(terms)[:, asked])
+            score = by_level(scores * columns[:, None])[asked].swapaxes(0, 1)
+            return information, score + np.matvec(information, place.of(terms)[:, asked])
 
-        return sites
+        return stand_ins
 
-    def _moment_maker(self, place: Place, asked: np.ndarray) -> tuple[Callable[..., Arrays], int]:
+    def _moment_maker(self, place: Place, asked: np.ndarray) -> tuple[OfPoints, int]:
         """A function from points to the means and covariances of standardised effects, and the log predictive."""
         if place.first_term < 0:
-            levels = self.integrator.levels.subset(asked)
+            integrate, cost = self._integrator_of(asked)
 
             def exact(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
-                found = self._integrals(levels, spreads, terms)
-                products = found.means[..., None] * found.means[..., None, :]
-                return found.means, found.second_moments - products, found.log_likelihood
+                found = integrate(spreads, terms)
+                means, covariances = found.moments_under_normals()
+                return means.transpose(1, 2, 0), covariances.transpose(2, 3, 0, 1), self._log_probability(found, asked)
 
-            return exact, len(levels.rows) + 40 * len(asked)
-        sites, identity = self._site_maker(place, asked), np.eye(place.effects)
+            return exact, cost
+        stand_ins, identity = self._stand_in_maker(place, asked), np.eye(place.effects)
 
         def normal(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
-            (information, pulls), roots = sites(spreads, terms), place.roots(spreads)[:, None]
+            (information, score), roots = stand_ins(spreads, terms), place.roots(spreads)[:, None]
             covariances = np.linalg.inv(identity + roots.mT @ information @ roots)
-            means = np.matvec(covariances @ roots.mT, pulls)
+            means = np.matvec(covariances @ roots.mT, score)
             # The density of the level's own estimate, which has covariance information⁻¹ + root root'.
             ridge = 1e-9 * (1 + np.trace(information, axis1=-2, axis2=-1))[..., None, None]
             noise = np.linalg.inv(information + ridge * identity)
-            estimates, spread = np.matvec(noise, pulls), noise + roots @ roots.mT
+            estimates, spread = np.matvec(noise, score), noise + roots @ roots.mT
             distance = np.vecdot(estimates, np.matvec(np.linalg.inv(spread), estimates))
             return means, covariances, -(distance + np.linalg.slogdet(2 * np.pi * spread)[1]) / 2
 
         return normal, len(self.layout.rows) * place.effects**2
 
+    # Questions about groups
+
     def shrinkage(self, points: Points, groups: Query) -> np.ndarray:
-        (place, pick, weights), spreads = self._asked(groups), self.layout.spreads(points)
+        place, pick, weights = self._asked(groups)
         moments, cost = self._moment_maker(place, pick.levels)
 
-        def evaluate(some: slice) -> Arrays:
-            own = (weights @ place.roots(spreads[some]))[:, None]
-            prior, covariances = np.vecdot(own, own), moments(spreads[some], points[TERMS][some])[1]
+        def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
+            own = (weights @ place.roots(spreads))[:, None]
+            prior, covariances = np.vecdot(own, own), moments(spreads, terms)[1]
             return (np.where(prior > 0, np.vecdot(own, np.matvec(covariances, own)) / prior, 1),)
 
-        return np.clip(_in_pieces(evaluate, len(spreads), cost)[0], 0, 1)
+        return np.clip(_in_pieces(evaluate, self.layout.spreads(points), points[TERMS], cost)[0], 0, 1)
 
     def score(self, points: Points, groups: Query, included: bool, whole: bool = False) -> Score:
         """A level's own effects are integrated out, so ``included`` makes no difference."""
-        (place, pick, weights), spreads, terms = self._asked(groups), self.layout.spreads(points), points[TERMS]
-        moments, cost = self._moment_maker(place, pick.levels)
-        is_largest = place is self.layout.places[0]
+        (place, pick, weights), at = self._asked(groups), (self.layout.spreads(points), points[TERMS])
         on_intercept = dict(zip(place.factor.effects, pick.weights[0], strict=True)).get("1", 0) != 0
-        by_total = is_largest and on_intercept and not (whole and place.effects > 1)
-        rows = self.layout.rows.of_levels(pick.levels if by_total else np.empty(0, int))
+        by_total = on_intercept and not (whole and place.effects > 1)
+        if place is self.layout.largest and (by_total or place.effects == 1):
+            integrate, cost = self._integrator_of(pick.levels)
 
-        def evaluate(some: slice) -> Arrays:
-            (means, covariances, log_predictive), roots = (
-                moments(spreads[some], terms[some]),
-                place.roots(spreads[some]),
-            )
-            if not by_total:
-                variances = np.eye(place.effects) - covariances
-                return log_predictive, *_normal_tails(means, variances, (weights @ roots)[:, None], whole)
-            eta, shapes = rows.predictors(self._without_largest(terms[some])), self.layout.given(spreads[some])[1]
-            lower, upper = tails.total_tails(rows, eta, roots, shapes, means)
-            if whole:
-                lower, upper = np.full_like(lower, np.nan), np.minimum(2 * np.minimum(lower, upper), 1)
-            return log_predictive, lower, upper
+            def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
+                integrals = integrate(spreads, terms, quadrature.USUAL_DEPTH)
+                lower, upper = tails.of_levels(integrals, by_total)
+                if whole:
+                    lower, upper = np.full_like(lower, np.nan), np.minimum(2 * np.minimum(lower, upper), 1)
+                return self._log_probability(integrals, pick.levels), lower, upper
 
-        log_predictive, lower, upper = _in_pieces(evaluate, len(terms), cost)
-        if is_largest and place.first_term >= 0:
-            log_predictive = self.group_log_likelihood(points, pick.levels)
+            log_predictive, lower, upper = _in_pieces(evaluate, *at, cost)
+        else:
+            moments, cost = self._moment_maker(place, pick.levels)
+
+            def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
+                means, covariances, log_predictive = moments(spreads, terms)
+                own = (weights @ place.roots(spreads))[:, None]
+                return log_predictive, *tails.of_normal(means, np.eye(place.effects) - covariances, own, whole)
+
+            log_predictive, lower, upper = _in_pieces(evaluate, *at, cost)
+            if place is self.layout.largest and not self.layout.by_level:
+                log_predictive = self.group_log_likelihood(points, pick.levels)
         return Score(log_predictive, log_predictive, lower, upper, self.layout.centre(points, groups))
-
-    def _without_largest(self, terms: np.ndarray) -> np.ndarray:
-        if self.layout.integrated:
-            return terms
-        terms = terms.copy()
-        terms[:, self.layout.places[0].terms] = 0
-        return terms
-
-    def group_log_likelihood(self, points: Points, levels: np.ndarray) -> np.ndarray:
-        layout, asked = self.layout, self.integrator.levels.subset(levels)
-        spreads, terms, rows = layout.spreads(points), points[TERMS], asked.rows
-
-        def evaluate(some: slice) -> Arrays:
-            if layout.integrated:
-                return (self._integrals(asked, spreads[some], terms[some]).log_likelihood,)
-            eta, roots = rows.predictors(self._without_largest(terms[some])), layout.places[0].roots(spreads[some])
-            return (plain.log_likelihood(rows, eta, roots, layout.given(spreads[some])[1]),)
-
-        return _in_pieces(evaluate, len(terms), len(rows) + len(levels))[0]

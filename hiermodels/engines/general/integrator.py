@@ -1,182 +1,263 @@
-"""The posterior of a multilevel model of counts, with the largest factor's effects integrated out numerically."""
+"""The posterior of a multilevel model under any family, in NumPy, and the way to its graph."""
 
-from collections.abc import Hashable, Mapping
+import copy
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiermodels.engines.base import Integrator
-from hiermodels.engines.general import mode, plain, separation
-from hiermodels.engines.general.compiled import USUAL_DEPTH, Levels
-from hiermodels.engines.general.layout import TERMS, Layout
-from hiermodels.engines.general.whitening import Whitening
+from hiermodels.engines.general import estimate, mode, nodes, quadrature, routes, separation
+from hiermodels.engines.general.layout import TERMS, Place, TermLayout
+from hiermodels.engines.general.stand_ins import Located, StandIns
+from hiermodels.engines.general.tables import Tables
+from hiermodels.engines.general.whitening import Shift, Whitening
 from hiermodels.errors import DataError, listing
-from hiermodels.maths import arrays
+from hiermodels.maths import arrays, small
 from hiermodels.parameters import Parameters, Points, take
+from hiermodels.populations.shapes import Shape
 
-# Marks points whose sampled effects are still at their mode.
+# The largest factor's effects in their basis, with shape (points, levels, effects), if they were sampled.
+LEVEL_EFFECTS = "[level effects]"
+# Marks points whose joint effects are still at their mode.
 AT_MODE = "[effects at their mode]"
 
-DEPTHS, REFERENCE_DEPTH = (7.0, 8.0, 9.0, 11.0, 14.0, 18.0, 22.0), 26.0
 # An error of this sd in the log density moves no posterior mean by more than this share of its sd.
 TOLERANCE = 0.004
-PROBES, ERROR_POINTS = 8, 24
+# Log weights with this sd waste about a tenth of the draws.
+LARGEST_WEIGHT_SD = 0.35
+PROBES, ERROR_POINTS = 16, 24
+DRAWING_DEPTH = 9.0
 
 
-class _Prepared(NamedTuple):
-    """What is worked out once, at a point in the middle of the posterior."""
+class _Middle(NamedTuple):
+    """A point in the middle of the posterior, its sampled coordinates, and a square root of their covariance."""
 
-    middle: mode.Local
+    point: mode.Local
     coordinates: np.ndarray
     scales: np.ndarray
-    whitening: Whitening
-    levels: Levels
 
 
-class QuadratureIntegrator(Integrator):
-    """NUTS samples the spreads, and the coefficients and other factors' effects as whitened coordinates.
+class _Unknowns(NamedTuple):
+    """At several points. ``log_density`` is that of the free coordinates, before the rows."""
 
-    Points hold the terms (see ``layout.py``) under ``TERMS``, beside the reported parameters.
+    spreads: np.ndarray
+    terms: np.ndarray
+    level_effects: np.ndarray | None
+    log_density: np.ndarray
+
+
+class GeneralIntegrator(Integrator):
+    """The free coordinates stand for the terms (see ``layout.py``), and then for the largest factor's effects.
+
+    Those effects are left out if they are summed over nodes (see ``routes.py``). Points hold the terms under ``TERMS``
+    and any such effects under ``LEVEL_EFFECTS``, beside the reported parameters.
     """
 
-    def __init__(self, layout: Layout, parameters: Parameters) -> None:
-        self.layout, self.parameters, self.population = layout, parameters, layout.population
+    is_own_guide = True
 
-    @cached_property
-    def _prepared(self) -> _Prepared:
-        with np.errstate(all="ignore"):
-            middle, coordinates, scales = mode.middle(self.layout, self.parameters)
-            levels = self.layout.levels
-            # Under separation the predictors range so far that a start from the middle would mislead each search.
-            if not separation.separated(self.layout.regression, self.layout.family):
-                levels = levels.started_at(middle.eta, middle.root, middle.found)
-            return _Prepared(middle, coordinates, scales, Whitening(middle), levels)
+    def __init__(self, layout: TermLayout, parameters: Parameters, shape: Shape) -> None:
+        self.layout, self.population, self.shape = layout, layout.population, shape
+        self.is_summed = routes.suits_nodes(layout, shape)
+        levels = 0 if self.is_summed else layout.by_level * layout.largest.levels
+        if self.has_rival_centres:
+            self.parameters = replace(parameters, free=layout.size)
+        else:
+            self.parameters = replace(parameters, whitened=layout.size + levels)
 
     @property
-    def levels(self) -> Levels:
-        return self._prepared.levels
+    def has_rival_centres(self) -> bool:
+        return self.shape.freedom < np.inf
+
+    @property
+    def _samples_levels(self) -> bool:
+        return bool(self.layout.by_level) and not self.is_summed
+
+    def marginalised(self) -> Integrator:
+        if not self._samples_levels:
+            return self
+        other = copy.copy(self)
+        other.whitening, other.is_summed = self.whitening, True
+        other.parameters = replace(self.parameters, whitened=self.layout.size)
+        vars(other).pop("route", None)
+        return other
 
     @property
     def cost(self) -> int:
-        return 4 * len(self.layout.rows) + self.layout.size
+        return (1 if self._samples_levels else 4) * len(self.layout.rows) + self.parameters.dimensions
 
-    def log_likelihood(self, values: Points) -> np.ndarray:
-        layout, spreads = self.layout, self.layout.spreads(values)
-        terms, log_jacobian = self._prepared.whitening.terms(spreads, values["free"])
-        by_level = plain.log_likelihood(layout.rows, layout.rows.predictors(terms), *layout.given(spreads))
-        return by_level.sum(axis=1) + layout.log_prior(spreads, terms) + log_jacobian
-
-    def _by_kernel(self, spreads: np.ndarray, terms: np.ndarray, depth: float) -> np.ndarray:
-        """The log probability of the data, as the sampler computes it."""
-        levels, (roots, shapes) = self.levels, self.layout.given(spreads)
-
-        def evaluate(some: slice) -> np.ndarray:
-            eta = levels.rows.predictors(terms[some])
-            return levels.integrate(eta, roots[some], shapes[some], depth).log_likelihood.sum(axis=1)
-
-        return np.concatenate([np.empty(0), *arrays.threaded(evaluate, arrays.chunks(len(terms), len(levels.rows)))])
-
-    def log_guide(self, u: np.ndarray) -> np.ndarray:
-        """The density where the whitened coordinates are zero, which is Laplace's approximation over the terms."""
-        layout, parameters, prepared = self.layout, self.parameters, self._prepared
-        with np.errstate(all="ignore"):
-            values = parameters.constrain(u)
-            spreads, total = layout.spreads(values), parameters.log_prior(values) + parameters.log_stretch(u)
-            terms, log_jacobian = prepared.whitening.terms(spreads, np.zeros((len(u), layout.size)))
-            total += layout.log_prior(spreads, terms) + log_jacobian
-            # Absurd spreads would take the most nodes, and guide nothing.
-            largest = np.abs(layout.given(spreads)[0]).max(axis=(1, 2), initial=0)
-            near = np.isfinite(total) & (largest < 20 * np.abs(prepared.middle.root).max(initial=1))
-            total[near] += self._by_kernel(spreads[near], terms[near], self.depth)
-        return np.where(near & np.isfinite(total), total, -np.inf)
-
-    def _points_of(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = self.parameters.constrain(u)
-        spreads = self.layout.spreads(values)
-        return spreads, self._prepared.whitening.terms(spreads, values["free"])[0]
+    # What is worked out once
 
     @cached_property
-    def depth(self) -> float:
-        """The coarsest lattice whose error hardly varies over points strewn more widely than the posterior."""
-        prepared, count = self._prepared, len(self.parameters.sampled)
-        u = np.random.default_rng(0).standard_normal((PROBES // 2, self.parameters.dimensions))
-        u[:, :count] = np.clip(2 * u[:, :count] @ prepared.scales.T, -1.5, 1.5)
-        u = np.vstack([u, -u])
-        u[:, :count] += prepared.coordinates
+    def _middle(self) -> _Middle:
+        """Under normal populations, whatever the shape."""
         with np.errstate(all="ignore"):
-            points = self._points_of(u)
-            reference = self._by_kernel(*points, REFERENCE_DEPTH)
-            errors = (np.std(self._by_kernel(*points, depth) - reference) for depth in DEPTHS)
-            return next((depth for depth, error in zip(DEPTHS, errors, strict=True) if error < TOLERANCE), DEPTHS[-1])
+            return _Middle(*mode.middle(self.layout, replace(self.parameters, free=0)))
+
+    @cached_property
+    def whitening(self) -> Whitening | Shift:
+        with np.errstate(all="ignore"):
+            return Shift(mode.first_terms(self.layout)) if self.has_rival_centres else Whitening(self._middle.point)
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        layout, point = self.layout, self._middle.point
+        if self.has_rival_centres:
+            point = replace(point, spreads=np.append(nodes.WIDE_SD, point.spreads[1:]))
+        # Under separation some predictors range so far that no fixed weight could describe their rows.
+        span = separation.open_cone(layout.regression, layout.family, layout.to_user).span
+        with np.errstate(all="ignore"):
+            return point.stand_ins(ignored=(np.abs(layout.predictor.dense @ span) > 1e-9).any(axis=1))
+
+    def _probes(self) -> np.ndarray:
+        """Coordinates that are strewn more widely than the posterior is."""
+        middle, count, size = self._middle, len(self.parameters.sampled), self.layout.size
+        u = np.random.default_rng(0).standard_normal((PROBES // 2, self.parameters.dimensions))
+        u = np.vstack([u, -u])
+        u[:, :count] = middle.coordinates + np.clip(2 * u[:, :count] @ middle.scales.T, -1.5, 1.5)
+        if self.has_rival_centres:
+            # Heavy tails can explain an outlying level with a far smaller spread than the normal needs.
+            u[::2, 0] -= np.linspace(1, 8, PROBES // 2)
+            terms = middle.point.terms + mode.normal_draws(middle.point.precision, PROBES, np.random.default_rng(0))
+            u[:, count : count + size] = self.whitening.whitened(u, terms)
+        return u
+
+    @cached_property
+    def route(self) -> routes.Sampled:
+        """The fewest nodes, or the tables, if their error hardly varies over the probes."""
+        layout, stand_ins = self.layout, self.stand_ins
+        with np.errstate(all="ignore"):
+            if self.is_summed:
+                probes = self._unknowns(self.parameters.constrain(self._probes()))
+                exact = self._of_rows(probes, routes.REFERENCE_DEPTH)
+                for count in routes.NODE_COUNTS[: None if layout.by_level == 1 else 5]:
+                    summed = routes.Summed(layout, stand_ins, self.shape, count)
+                    if np.std(summed.log_likelihood(probes.spreads, probes.terms) - exact) < TOLERANCE:
+                        break
+                return summed
+            if routes.suits_tables(layout):
+                tabulated = routes.Tabulated(layout, stand_ins, Tables(self._middle.point))
+                if np.std(self._table_errors(tabulated.tables, self._probes())) < LARGEST_WEIGHT_SD:
+                    return tabulated
+        return routes.Sampled(layout, stand_ins)
+
+    # The density
+
+    def _located(self, spreads: np.ndarray, terms: np.ndarray) -> Located:
+        return Located.at(self.layout.level_roots(spreads), self.stand_ins.information, self.stand_ins.scores(terms))
+
+    def _in_pieces(self, function: Callable[[slice], np.ndarray], count: int, cost: int) -> np.ndarray:
+        return np.concatenate(list(arrays.threaded(function, arrays.chunks(count, cost))))
+
+    def _unknowns(self, values: Points) -> _Unknowns:
+        layout, spreads = self.layout, self.layout.spreads(values)
+        terms, log_density = self.whitening.terms(spreads, values["free"][:, : layout.size])
+        log_density += layout.log_prior(spreads, terms)
+        if not self._samples_levels:
+            return _Unknowns(spreads, terms, None, log_density)
+        z = values["free"][:, layout.size :].reshape(len(terms), layout.by_level, -1)
+        effects = np.empty(z.mT.shape)
+        for some in arrays.chunks(len(z), z[0].size):
+            u, of_levels = self._located(spreads[some], terms[some]).effects(z[some].swapaxes(0, 1))
+            effects[some] = np.stack(small.apply(layout.level_roots(spreads[some]), u), axis=-1)
+            log_density[some] += of_levels.sum(axis=1) - z[0].size * np.log(2 * np.pi) / 2
+        return _Unknowns(spreads, terms, effects, log_density)
+
+    def _of_rows(self, at: _Unknowns, depth: float = quadrature.USUAL_DEPTH) -> np.ndarray:
+        """Their log likelihood without ``Constants``, given the largest factor's effects or integrated over them."""
+        rows = self.layout.rows
+
+        def evaluate(some: slice) -> np.ndarray:
+            integrand = self.layout.integrand(at.spreads[some], at.terms[some])
+            if at.level_effects is None:
+                return quadrature.integrate(integrand, self.shape, depth).log_likelihood.sum(axis=1)
+            eta = rows.with_effects(integrand.eta, np.moveaxis(at.level_effects[some], -1, 0)[:, None])
+            return rows.log_densities(eta, integrand.own)[0].sum(axis=1)
+
+        return self._in_pieces(evaluate, len(at.terms), len(rows))
+
+    def log_likelihood(self, values: Points) -> np.ndarray:
+        at = self._unknowns(values)
+        return (
+            self._of_rows(at) + self.layout.merged.constants(self.layout.own(at.spreads)).sum(axis=1) + at.log_density
+        )
+
+    def _table_errors(self, tables: Tables, u: np.ndarray) -> np.ndarray:
+        def evaluate(some: slice) -> np.ndarray:
+            at = self._unknowns(self.parameters.constrain(u[some]))
+            assert at.level_effects is not None
+            return self._of_rows(at) - tables(at.terms, at.level_effects[..., 0])
+
+        with np.errstate(all="ignore"):
+            return np.concatenate([evaluate(some) for some in arrays.chunks(len(u), self.layout.rows.levels // 4)])
+
+    def log_weights(self, u: np.ndarray) -> np.ndarray | None:
+        return self._table_errors(self.route.tables, u) if isinstance(self.route, routes.Tabulated) else None
 
     def errors(self, u: np.ndarray) -> dict[str, float]:
-        """The sd over the draws of the log density's error, against a much finer lattice. A constant does no harm."""
-        points = self._points_of(u[:: max(1, len(u) // ERROR_POINTS)])
-        error = self._by_kernel(*points, self.depth) - self._by_kernel(*points, REFERENCE_DEPTH)
+        """The sd over the draws of the error in the sampler's log density. A constant does no harm."""
+        if not isinstance(self.route, routes.Summed):
+            return {}
+        at = self._unknowns(self.parameters.constrain(u[:: max(1, len(u) // ERROR_POINTS)]))
+        error = self.route.log_likelihood(at.spreads, at.terms) - self._of_rows(at, routes.REFERENCE_DEPTH)
         return {"quadrature": float(np.std(error))}
 
+    # The graph
+
     def graph_structure(self) -> Hashable:
-        return "quadrature", self.layout.has_dispersion, self.population.structure()
+        return type(self.route).__name__, self.layout.family.name, self.shape, self.population.structure()
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        layout, rows, levels = self.layout, self.layout.rows, self.levels
-        inputs = self._prepared.whitening.graph_inputs() | {
-            "rule": np.array(levels.rule(self.depth)),
-            "rows": levels.row_table,
-            "levels": levels.level_table,
-            "offset": rows.offset,
-            "columns": rows.columns.T,
-            "effect_places": rows.places.T,
-            "effect_columns": rows.effect_columns.T,
-            "coefficient_priors": layout.prior_table,
-            "sds": np.concatenate([self.population.sds[place.factor.name] for place in layout.places]),
-        }
-        if layout.has_dispersion:
-            inputs |= {"counts": rows.distinct_counts, "count_repeats": rows.counts.sum(axis=0)}
+        layout, inputs = self.layout, self.whitening.graph_inputs() | self.route.graph_inputs()
+        inputs["coefficient_priors"] = layout.coefficient_priors.table
+        inputs["term_bounds"] = np.array([*(place.first_term for place in layout.joint), layout.joint_effects])
+        inputs["sds"] = np.concatenate([self.population.sds[place.factor.name] for place in layout.places])
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.graphs import quadrature_density
+        from hiermodels.engines.general.graph import Density
 
-        entries, first = [], 0
-        for place in self.layout.places:
-            sds = [inputs["sds"][first + k] for k in range(place.effects)]
-            root = self.population.root_entries(place.factor.name, values, sds)
-            entries += [root.get((i, j), 0.0) for i, j in np.ndindex(place.effects, place.effects)]
-            first += place.effects
-        return quadrature_density.likelihood(entries, values, inputs)
+        return self.route.graph(Density(self.layout, values, inputs))
+
+    # Points
 
     def _with_terms(self, values: Points, terms: np.ndarray) -> Points:
         coefficients = dict(zip(self.parameters.coefficients, self.layout.coefficients(terms).T, strict=True))
         return coefficients | values | self.population.reported(values) | {TERMS: terms}
 
     def derive(self, values: Points) -> Points:
-        return self._with_terms(values, self._prepared.whitening.terms(self.layout.spreads(values), values["free"])[0])
+        at = self._unknowns(values)
+        return self._with_terms(values, at.terms) | (
+            {} if at.level_effects is None else {LEVEL_EFFECTS: at.level_effects}
+        )
 
     def parameter(self, name: str, points: Points) -> np.ndarray:
-        return self.layout.parameter(name, points)
+        # A column may be named "free", which points keep for the coordinates.
+        if name == "free":
+            return self.layout.coefficients(points[TERMS])[:, self.layout.regression.coefficients.index(name)]
+        return points[name]
 
     def _fixed_at(self, values: Points, terms: np.ndarray) -> Points:
         """The same values with each row of the terms."""
         terms = np.atleast_2d(terms)
-        values = take(values | {"free": np.zeros((1, self.layout.size))}, np.zeros(len(terms), int))
-        return self._with_terms(values, terms) | ({AT_MODE: np.ones(len(terms))} if self.layout.sampled else {})
+        values = take(values | {"free": np.empty((1, 0))}, np.zeros(len(terms), int))
+        return self._with_terms(values, terms) | ({AT_MODE: np.ones(len(terms))} if self.layout.joint else {})
 
     def _at_mode(self, points: Points, terms: np.ndarray) -> mode.Local:
-        """The sampled effects at their mode, given the first point's spreads and these coefficients."""
+        """The joint effects at their mode, given the first point's spreads and these coefficients."""
         spreads = mode.regular(self.layout, self.layout.spreads(points)[0])
         with np.errstate(all="ignore"):
-            start = mode.Local(self.layout, spreads, terms, USUAL_DEPTH, False)
-            return mode.climb(start, 1e-8, self.layout.sampled_effects)
+            start = mode.Local(self.layout, spreads, terms, quadrature.USUAL_DEPTH, False)
+            return mode.climb(start, 1e-8, self.layout.joint_effects)
 
     def fixed(self, hyperparameters: Mapping[str, float]) -> Points:
         layout, terms = self.layout, np.zeros(self.layout.size)
         coefficients = [hyperparameters[name] for name in self.parameters.coefficients]
-        terms[layout.sampled_effects :] = np.linalg.solve(layout.to_user, coefficients)
+        terms[layout.joint_effects :] = np.linalg.solve(layout.to_user, coefficients)
         values = self.population.from_reported(hyperparameters) | {"free": np.empty((1, 0))}
-        if layout.has_dispersion:
-            values["dispersion"] = np.array([hyperparameters["dispersion"]], float)
+        values |= {name: np.array([hyperparameters[name]], float) for name in layout.family.priors}
         return self._fixed_at(values, self._at_mode(values, terms).terms)
 
     def maximum_likelihood(self, with_errors: bool = False) -> Points:
@@ -187,33 +268,64 @@ class QuadratureIntegrator(Integrator):
                 "they separate the rows with events from those without. Use fit(), whose priors keep them finite."
             )
         with np.errstate(all="ignore"):
-            spreads, terms = mode.maximum_likelihood(self._prepared.middle, with_errors)
-        values = self.population.from_roots({p.factor.name: p.roots(spreads[None]) for p in layout.places})
-        if layout.has_dispersion:
-            values["dispersion"] = np.maximum(np.abs(spreads[-1:]), mode.LEAST_SPREAD)
-        return self._fixed_at(values, terms)
+            start = replace(self._middle.point, population=self.shape)
+            spreads, terms = estimate.maximum_likelihood(start, with_errors)
+        values = self.population.from_roots({place.factor.name: place.roots(spreads[None]) for place in layout.places})
+        own = np.maximum(np.abs(layout.own(spreads)), mode.LEAST_SPREAD)
+        return self._fixed_at(values | dict(zip(layout.family.priors, own[:, None], strict=True)), terms)
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
-        """Copies of a fixed point get draws of the sampled effects, from the normal approximation at their mode."""
+        """Copies of a fixed point get draws of the joint effects, from the normal approximation at their mode."""
         if AT_MODE not in points:
             return points
-        here, count = self._at_mode(points, points[TERMS][0]), self.layout.sampled_effects
+        here, count = self._at_mode(points, points[TERMS][0]), self.layout.joint_effects
         terms = points[TERMS].copy()
         terms[:, :count] += mode.normal_draws(here.precision[:count, :count], len(terms), rng)
         spreads = self.layout.spreads(points)[0]
-        for place in self.layout.sampled:
+        for place in self.layout.joint:
             place.of(terms)[..., ~place.roots(spreads).any(axis=1)] = 0
         return {name: values for name, values in points.items() if name != AT_MODE} | {TERMS: terms}
 
+    def draw_levels(
+        self, levels: np.ndarray, spreads: np.ndarray, terms: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The largest factor's effects from their conditional distribution, with shape (points, levels, effects)."""
+        asked = self.layout.of_levels(levels)
+        pieces = arrays.chunks(len(terms), len(asked.rows) + len(levels))
+        seeds = rng.integers(2**63, size=len(pieces))
+
+        def draw(index: int) -> np.ndarray:
+            some, own_rng = pieces[index], np.random.default_rng(seeds[index])
+            integrand = asked.integrand(spreads[some], terms[some])
+            u = quadrature.integrate(integrand, self.shape, DRAWING_DEPTH, own_rng).draw(own_rng)
+            return np.stack(small.apply(integrand.root, u), axis=-1)
+
+        return np.concatenate(list(arrays.threaded(draw, range(len(pieces)))))
+
+    # What a saved fit holds
+
+    def _in_basis(self, place: Place, named: Mapping[str, np.ndarray]) -> np.ndarray:
+        return named[f"effects|{place.factor.name}"] @ np.linalg.inv(self.population.basis[place.factor.name]).T
+
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
         """The "coefficients", and for each sampled factor its "effects|name" with shape (points, levels, effects)."""
-        terms, basis = self._points_of(u)[1], self.population.basis
-        effects = {f"effects|{p.factor.name}": p.of(terms) @ basis[p.factor.name].T for p in self.layout.sampled}
-        return {"coefficients": self.layout.coefficients(terms), **effects}
+        at, basis = self._unknowns(self.parameters.constrain(u)), self.population.basis
+        effects = {place.factor.name: place.of(at.terms) for place in self.layout.joint}
+        effects |= {} if at.level_effects is None else {self.layout.largest.factor.name: at.level_effects}
+        named = {f"effects|{name}": values @ basis[name].T for name, values in effects.items()}
+        return {"coefficients": self.layout.coefficients(at.terms), **named}
 
     def free_from_named(self, u: np.ndarray, named: Mapping[str, np.ndarray]) -> np.ndarray:
-        layout, basis = self.layout, self.population.basis
-        parts = [named[f"effects|{p.factor.name}"] @ np.linalg.inv(basis[p.factor.name]).T for p in layout.sampled]
+        layout, spreads = self.layout, self.layout.spreads(self.parameters.constrain(u))
+        parts = [self._in_basis(place, named) for place in layout.joint]
         parts.append(named["coefficients"] @ np.linalg.inv(layout.to_user).T)
         terms = np.hstack([part.reshape(len(u), -1) for part in parts])
-        return self._prepared.whitening.whitened(layout.spreads(self.parameters.constrain(u)), terms)
+        free = self.whitening.whitened(spreads, terms)
+        if not self._samples_levels:
+            return free
+        if f"effects|{layout.largest.factor.name}" in named:
+            effects = self._in_basis(layout.largest, named)
+        else:
+            effects = self.draw_levels(np.arange(layout.largest.levels), spreads, terms, np.random.default_rng(0))
+        standard = small.solve_lower(layout.level_roots(spreads), np.moveaxis(effects, -1, 0))
+        return np.hstack([free, *self._located(spreads, terms).coordinates(standard)])

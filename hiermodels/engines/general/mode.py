@@ -1,25 +1,31 @@
 """The terms that are most probable given the spreads, the curvature there, and the search for the spreads.
 
-Gradients are exact. The curvature is that of weighted least squares, with each row's weight taken at its level's mode
-and the integrated effects eliminated, as in lme4 (Bates and others, 2015).
+The largest factor's own effects are integrated out. Gradients are exact. The curvature is that of weighted least
+squares, as in lme4 (Bates and others, 2015), with each row's weight averaged over its level's effects.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from hiermodels.engines.general.compiled import USUAL_DEPTH, Integrals
-from hiermodels.engines.general.layout import Layout, Place
+from hiermodels.engines.general import quadrature
+from hiermodels.engines.general.layout import Place, TermLayout
+from hiermodels.engines.general.stand_ins import Located, StandIns
 from hiermodels.maths import arrays, newton
+from hiermodels.maths.affine import Affine
 from hiermodels.maths.matrices import block_diagonal
 from hiermodels.parameters import Parameters
+from hiermodels.populations.shapes import NORMAL, Shape
 
-LIKELIHOOD_DEPTH = 22.0
 LEAST_SPREAD = 1e-5
 ALWAYS_DENSE = 300
+# A rough rule is enough to find the middle of the posterior.
+ROUGH_DEPTH = 8.0
 
 
 def _is_dense(matrix: sparse.csr_array) -> bool:
@@ -49,31 +55,76 @@ def normal_draws(precision: sparse.csr_array, count: int, rng: np.random.Generat
     return found.solve(found.L @ (np.sqrt(found.U.diagonal())[:, None] * z)).T
 
 
+@dataclass(frozen=True, eq=False)
 class Local:
     """The log density of the data and the terms at one point, with its gradient and curvature in the terms.
 
     Without ``with_priors``, every coefficient's prior is flat.
     """
 
-    def __init__(self, layout: Layout, spreads: np.ndarray, terms: np.ndarray, depth: float, with_priors: bool) -> None:
-        self.layout, self.spreads, self.terms, self.depth, self.with_priors = layout, spreads, terms, depth, with_priors
-        eta, (roots, shapes) = layout.rows.predictors(terms[None]), layout.given(spreads[None])
-        self.eta, self.root = eta[0], roots[0]
-        self.found: Integrals = layout.levels.integrate(eta, roots, shapes, depth)
-        self.value = self.found.log_likelihood.sum() + layout.log_effect_prior(spreads[None], terms[None])[0]
-        self.gradient = self.found.scores[0] @ layout.design
-        for place in layout.sampled:
-            self.gradient[place.terms] -= (place.of(terms) @ self.population_precision(place)).ravel()
+    layout: TermLayout
+    spreads: np.ndarray
+    terms: np.ndarray
+    depth: float = ROUGH_DEPTH
+    with_priors: bool = True
+    population: Shape = NORMAL
 
-        tail, origin, slopes = layout.prior_table[:, 0], layout.prior_table[:, 1], layout.prior_table[:, 2:]
-        distance = origin + slopes @ terms[layout.sampled_effects :]
-        weights = (1 + tail) / (1 + tail * distance**2) if with_priors else np.zeros(len(tail))
-        self.value += layout.log_coefficient_prior(terms[None])[0] if with_priors else 0
-        self.gradient[layout.sampled_effects :] -= (weights * distance) @ slopes
-        self.coefficient_precision = slopes.T @ (weights[:, None] * slopes)
+    def moved(self, step: np.ndarray) -> Self:
+        return replace(self, terms=self.terms + step)
 
-    def moved(self, step: np.ndarray) -> "Local":
-        return Local(self.layout, self.spreads, self.terms + step, self.depth, self.with_priors)
+    @cached_property
+    def integrals(self) -> quadrature.Integrals:
+        integrand = self.layout.integrand(self.spreads[None], self.terms[None])
+        return quadrature.integrate(integrand, self.population, self.depth)
+
+    @property
+    def root(self) -> np.ndarray:
+        return self.integrals.integrand.root[:, :, 0, 0]
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.integrals.derivatives[0][0]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.integrals.derivatives[1][0]
+
+    @cached_property
+    def value(self) -> float:
+        layout, at = self.layout, (self.spreads[None], self.terms[None])
+        of_data = self.integrals.log_likelihood.sum() + layout.merged.constants(layout.own(at[0])).sum()
+        return float(of_data + (layout.log_prior if self.with_priors else layout.log_effect_prior)(*at)[0])
+
+    @cached_property
+    def _coefficient_prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """Its gradient, and the precision of the normal prior with that gradient."""
+        table = self.layout.coefficient_priors.table[: None if self.with_priors else 0]
+        freedom, rows = table[:, 0], table[:, 2:]
+        distance = table[:, 1] + rows @ self.terms[self.layout.joint_effects :]
+        weights = (freedom + 1) / (freedom + distance**2)
+        return -(weights * distance) @ rows, rows.T @ (weights[:, None] * rows)
+
+    @property
+    def coefficient_precision(self) -> np.ndarray:
+        return self._coefficient_prior[1]
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        gradient = self.layout.design_transposed @ self.scores
+        for place in self.layout.joint:
+            gradient[place.terms] -= (place.of(self.terms) @ self.population_precision(place)).ravel()
+        gradient[self.layout.joint_effects :] += self._coefficient_prior[0]
+        return gradient
+
+    def stand_ins(self, ignored: np.ndarray | bool = False) -> StandIns:
+        """They have the levels' true conditional means here. The ``ignored`` rows carry no weight."""
+        layout, weights = self.layout, np.where(ignored, 0, self.weights)
+        columns, matrix = layout.rows.columns[: layout.by_level], layout.rows.effect_matrix(layout.by_level).T
+        information = layout.rows.sum(weights * columns[:, None] * columns)
+        at_zero = matrix @ (self.scores + weights * (matrix.T @ (self.root @ self.integrals.means[:, 0]).ravel()))
+        coupling, predictor = matrix @ sparse.diags_array(-weights), layout.predictor
+        change = Affine(0 * at_zero, coupling @ predictor.dense, sparse.csr_array(coupling @ predictor.scattered))
+        return StandIns(information, replace(change, offset=at_zero - change(self.terms[None])[0]))
 
     def population_precision(self, place: Place) -> np.ndarray:
         inverse = np.linalg.inv(place.roots(self.spreads))
@@ -82,29 +133,29 @@ class Local:
     @cached_property
     def _weighted_design(self) -> sparse.csr_array:
         design = self.layout.design
-        values = design.data * np.repeat(self.found.weights[0], np.diff(design.indptr))
+        values = design.data * np.repeat(self.weights, np.diff(design.indptr))
         return sparse.csr_array((values, design.indices, design.indptr), design.shape)
 
     @cached_property
     def unreduced(self) -> sparse.csr_array:
-        """The information in the data about the terms, were the integrated effects known."""
+        """The information in the data about the terms, were the largest factor's effects known."""
         return self.layout.design_transposed @ self._weighted_design
 
     @cached_property
     def _own(self) -> np.ndarray:
-        return self.layout.rows.own[:, : self.layout.integrated] @ self.root
+        return self.layout.rows.columns[: self.layout.by_level].T @ self.root
 
     @cached_property
     def level_information(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues and eigenvectors of each level's information about its standardised effects."""
-        products = self.found.weights[0, :, None, None] * self._own[:, :, None] * self._own[:, None]
-        sizes, axes = np.linalg.eigh(self.layout.rows.level_sums(products))
+        products = self.weights * self._own.T[:, None] * self._own.T
+        sizes, axes = np.linalg.eigh(self.layout.rows.sum(products).T)
         # The margin keeps differences of these matrices positive, in spite of rounding.
         return np.maximum(sizes, 0) + 3e-14 * sizes.sum(axis=1, keepdims=True) + 1e-12, axes
 
     @cached_property
     def _coupling(self) -> sparse.csr_array:
-        rows, effects = self.layout.rows, self.layout.integrated
+        rows, effects = self.layout.rows, self.layout.by_level
         places = (rows.codes[:, None] * effects + np.arange(effects)).ravel()
         shape = (rows.levels * effects, len(rows))
         own = sparse.csc_array((self._own.ravel(), places, np.arange(len(rows) + 1) * effects), shape)
@@ -121,7 +172,7 @@ class Local:
 
     def reduced(self, prior: float) -> sparse.csr_array:
         """The information about the terms, with effects of this prior precision eliminated."""
-        if not self.layout.integrated:
+        if not self.layout.by_level:
             return self.unreduced
         shared = self.coupled(self.level_matrices((prior + self.level_information[0]) ** -0.5))
         return self.unreduced - shared.T.tocsr() @ shared
@@ -132,13 +183,13 @@ class Local:
 
     @cached_property
     def precision(self) -> sparse.csr_array:
-        blocks = [np.tile(self.population_precision(place), (place.levels, 1, 1)) for place in self.layout.sampled]
+        blocks = [np.tile(self.population_precision(place), (place.levels, 1, 1)) for place in self.layout.joint]
         priors = [block_diagonal(block) for block in (*blocks, self.coefficient_precision[None])]
         return self.information + (sparse.block_diag(priors, "csr") if blocks else priors[0])
 
 
 def level_blocks(matrix: sparse.csr_array, place: Place) -> np.ndarray:
-    """The diagonal blocks that belong to each level of a sampled factor."""
+    """The diagonal blocks that belong to each level of a factor among the terms."""
     blocks = np.empty((place.levels, place.effects, place.effects))
     for i, j in zip(*np.triu_indices(place.effects), strict=True):
         blocks[:, i, j] = blocks[:, j, i] = matrix.diagonal(j - i)[place.first_term + i :: place.effects][
@@ -151,7 +202,7 @@ def climb(here: Local, tolerance: float, count: int | None = None) -> Local:
     """Newton's method on the first ``count`` terms, until it would gain less than ``tolerance``."""
     count = len(here.terms) if count is None else count
     # Near the top, the value changes by less than its own error, and only the gradient can judge a step.
-    noise = 1e-3 + 3e-14 * here.layout.rows.events.sum()
+    noise = 1e-3 + 3e-14 * here.layout.rows.total(np.abs(here.layout.rows.outcome)).sum()
     for _ in range(100 if count else 0):
         step = np.zeros(len(here.terms))
         step[:count] = factorise(here.precision[:count, :count])[0](here.gradient[:count])
@@ -172,50 +223,59 @@ def climb(here: Local, tolerance: float, count: int | None = None) -> Local:
     return here
 
 
-def first_terms(layout: Layout) -> np.ndarray:
-    """The coefficients that come closest to giving every row the overall rate."""
-    rows, terms = layout.rows, np.zeros(layout.size)
-    events, size = rows.events.sum(), rows.size.sum()
-    if layout.family == "binomial":
-        overall = np.log((events + 0.5) / (size - events + 0.5)) - rows.offset.mean()
-    else:
-        overall = np.log((events + 0.5) / (rows.size @ np.exp(rows.offset)))
-    gram, sums = rows.columns.T @ rows.columns, rows.columns.sum(axis=0)
-    terms[layout.sampled_effects :] = np.linalg.lstsq(gram, overall * sums)[0]
+def first_terms(layout: TermLayout) -> np.ndarray:
+    """The coefficients that come closest to giving every row the overall mean."""
+    rows, predictor, terms = layout.rows, layout.predictor, np.zeros(layout.size)
+    outcome, size = (np.array([rows.repeats @ x]) for x in (rows.outcome, rows.size))
+    overall = layout.family.rough_rows(outcome, size, np.ones(len(layout.family.priors)))[0] - predictor.offset.mean()
+    columns = predictor.dense
+    terms[layout.joint_effects :] = np.linalg.lstsq(columns.T @ columns, overall * columns.sum(axis=0))[0]
     return terms
 
 
+def _own_likelihood(here: Local) -> newton.BatchFunction:
+    """The rows' expected log likelihood, as a function of the family's own parameters, by a rule of two nodes."""
+    rows, eta = here.layout.rows, here.integrals.at_rows()
+
+    def evaluate(own: np.ndarray) -> np.ndarray:
+        densities = rows.log_densities(np.repeat(eta, len(own), axis=1), own)
+        return densities.sum(axis=(0, 2)) / 2 + here.layout.merged.constants(own).sum(axis=1)
+
+    return evaluate
+
+
 def _spread_density(here: Local, parameters: Parameters) -> newton.BatchFunction:
-    """Roughly the log posterior of the spreads, with the terms held and each sampled level taken on its own."""
-    layout, sites = here.layout, []
-    for place in layout.sampled:
+    """Roughly the log posterior of the spreads, with the coefficients held and each level taken on its own."""
+    layout, levels = here.layout, []
+    if layout.by_level:
+        stand_ins = here.stand_ins()
+        levels.append((layout.largest, stand_ins.information, stand_ins.scores(here.terms[None])))
+    for place in layout.joint:
         information = level_blocks(here.information, place)
-        pull = np.matvec(information + here.population_precision(place), place.of(here.terms))
-        sites.append((place, information, pull))
-    levels = layout.levels.started_at(here.eta, here.root, here.found)
+        score = np.matvec(information + here.population_precision(place), place.of(here.terms))
+        levels.append((place, information.T, score.T))
+    of_own = _own_likelihood(here) if layout.family.priors else None
 
     def evaluate(u: np.ndarray) -> np.ndarray:
         values = parameters.constrain(u)
         spreads, total = layout.spreads(values), parameters.log_prior(values) + parameters.log_stretch(u)
-        total += levels.integrate(np.tile(here.eta, (len(u), 1)), *layout.given(spreads)).log_likelihood.sum(axis=1)
-        for place, information, pull in sites:
-            roots = place.roots(spreads)[:, None]
-            precision, own = np.eye(place.effects) + roots.mT @ information @ roots, np.matvec(roots.mT, pull)
-            explained = np.vecdot(own, np.linalg.solve(precision, own[..., None])[..., 0])
-            total += (explained - np.linalg.slogdet(precision)[1]).sum(axis=1) / 2
+        for place, information, score in levels:
+            total += Located.at(place.stacked_roots(spreads), information, score).log_marginal().sum(axis=1)
+        total += of_own(layout.own(spreads)) if of_own else 0
         return np.where(np.isfinite(total), total, -np.inf)
 
-    return lambda u: np.concatenate([evaluate(u[some]) for some in arrays.chunks(len(u), len(layout.rows))])
+    cost = len(layout.rows) if of_own else layout.rows.levels
+    return lambda u: np.concatenate([evaluate(u[some]) for some in arrays.chunks(len(u), cost)])
 
 
-def middle(layout: Layout, parameters: Parameters) -> tuple[Local, np.ndarray, np.ndarray]:
-    """A point near the middle of the posterior, its sampled coordinates, and a rough root of their covariance."""
-    u, terms = parameters.start(), first_terms(layout)
+def middle(layout: TermLayout, parameters: Parameters) -> tuple[Local, np.ndarray, np.ndarray]:
+    """A point near the middle of the posterior, its sampled coordinates, and a square root of their covariance."""
 
     def at(u: np.ndarray, terms: np.ndarray) -> Local:
-        return climb(Local(layout, layout.spreads(parameters.constrain(u[None]))[0], terms, USUAL_DEPTH, True), 0.01)
+        return climb(Local(layout, layout.spreads(parameters.constrain(u[None]))[0], terms), 0.01)
 
-    here = at(u, terms)
+    u = parameters.start()
+    here = at(u, first_terms(layout))
     for _ in range(12):
         previous, (u, basis) = u, newton.maximise(_spread_density(here, parameters), u, 1.0)
         here = at(u, here.terms)
@@ -224,88 +284,12 @@ def middle(layout: Layout, parameters: Parameters) -> tuple[Local, np.ndarray, n
     return here, u, basis
 
 
-def regular(layout: Layout, spreads: np.ndarray) -> np.ndarray:
-    """The same covariances from roots with positive diagonals, kept just off zero so that they have inverses."""
+def regular(layout: TermLayout, spreads: np.ndarray) -> np.ndarray:
+    """The same covariances from Cholesky factors with positive diagonals, kept just off zero so that they invert."""
     spreads = spreads.copy()
-    spreads[-1] = max(abs(spreads[-1]), LEAST_SPREAD)
+    layout.own(spreads)[:] = np.maximum(np.abs(layout.own(spreads)), LEAST_SPREAD)
     for place in layout.places:
         root = place.roots(spreads)
         root *= np.where(np.diag(root) < 0, -1, 1)
         np.fill_diagonal(root, np.maximum(np.diag(root), LEAST_SPREAD))
     return spreads
-
-
-def _log_volume(here: Local) -> float:
-    """What Laplace's approximation over the sampled effects adds to the log density at their mode."""
-    count = here.layout.sampled_effects
-    return -factorise(here.precision[:count, :count])[1] / 2 if count else 0.0
-
-
-def _coefficient_axes(here: Local) -> np.ndarray:
-    """Independent steps of one sd in the coefficients, each with the sampled effects following at their mode."""
-    count, size = here.layout.sampled_effects, len(here.terms)
-    covariances = factorise(here.precision)[0](np.eye(size, size - count, -count))
-    return np.linalg.solve(np.linalg.cholesky(covariances[count:]), covariances.T)
-
-
-def _with_volume(here: Local) -> Local:
-    """From the joint mode, a Newton step of the coefficients that also counts how the volume changes with them."""
-    count, size = here.layout.sampled_effects, len(here.terms)
-    if not 0 < count < size:
-        return here
-    axes = _coefficient_axes(here)
-    slopes = np.array([_log_volume(here.moved(axis / 2)) - _log_volume(here.moved(-axis / 2)) for axis in axes])
-    return climb(here.moved(slopes @ axes), 1e-10, count)
-
-
-def _with_sampling_errors(here: Local, shifts: np.ndarray) -> np.ndarray:
-    """Terms whose coefficients have their normal sampling distribution, with the sampled effects at their mode.
-
-    ``shifts`` are how far the coefficients move with one sd of each spread. Their curvature is taken from the exact
-    gradient, since that of least squares is too high where levels have a few 0/1 rows.
-    """
-    count, size = here.layout.sampled_effects, len(here.terms)
-    if count == size:
-        return here.terms
-    axes = _coefficient_axes(here)
-    curvature = np.array([here.moved(-axis / 4).gradient - here.moved(axis / 4).gradient for axis in axes]) @ axes.T
-    along_axes = np.linalg.solve(axes[:, count:].T, shifts[:, count:].T)
-    root = np.linalg.cholesky(np.linalg.inv(curvature + curvature.T) + along_axes @ along_axes.T)
-    return here.terms + newton.normal_scores(len(root)) @ root.T @ axes
-
-
-def maximum_likelihood(start: Local, with_errors: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The spreads, and one or many rows of terms. Sampled effects are integrated out by Laplace's approximation."""
-    layout, best = start.layout, (-np.inf, start.terms)
-    free = [
-        place.first_spread + row * place.effects + column
-        for place in layout.places
-        for block in place.factor.blocks
-        for position, row in enumerate(block)
-        for column in block[: position + 1]
-    ] + ([len(start.spreads) - 1] if layout.has_dispersion else [])
-
-    def spreads_at(x: np.ndarray) -> np.ndarray:
-        spreads = start.spreads.copy()
-        spreads[free] = x
-        return spreads
-
-    def solved(x: np.ndarray) -> Local:
-        return climb(Local(layout, regular(layout, spreads_at(x)), best[1], LIKELIHOOD_DEPTH, False), 1e-10)
-
-    def profile(x: np.ndarray) -> float:
-        nonlocal best
-        here = solved(x)
-        value = here.value + _log_volume(here)
-        best = (value, here.terms) if value > best[0] else best
-        return value if np.isfinite(value) else -np.inf
-
-    x, root = newton.maximise(lambda points: np.array([profile(x) for x in points]), start.spreads[free], 1e-3)
-    for index in np.flatnonzero(np.abs(x) < 0.01):
-        zeroed = np.where(np.arange(len(x)) == index, 0, x)
-        x = zeroed if profile(zeroed) > profile(x) - 1e-6 else x
-    here = _with_volume(solved(x))
-    if not with_errors:
-        return spreads_at(x), here.terms
-    shifts = np.array([solved(x + step / 4).terms - solved(x - step / 4).terms for step in root.T]) * 2
-    return spreads_at(x), _with_sampling_errors(here, shifts)

@@ -1,144 +1,215 @@
-"""The rows of a model of counts, merged where they are alike and sorted by the levels of the largest factor."""
+"""A model's rows, merged where they are alike and sorted by the levels of the largest factor."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from hiermodels.data.regression import Regression
 from hiermodels.errors import DataError
+from hiermodels.families.base import Family
+from hiermodels.graphs import fingerprint
 from hiermodels.maths import arrays
 
-FAMILIES = ("binomial", "poisson", "negative_binomial")
-# Up to here, rows of one trial each are quicker than one row with them all.
-MOST_TRIALS_SPLIT = 3
+
+@cache
+def _compiled(log_density: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that overwrites predictors, with shape (nodes, points, rows), by their log densities."""
+    import numba
+    from numba.extending import register_jitable
+
+    from hiermodels.maths import vectorised
+
+    register_jitable(**vectorised.INLINED)(log_density)
+    # Numba's cache tells functions apart by what they enclose, so this keeps it from running code that was edited.
+    source = int(fingerprint.SOURCE[:12], 16)
+
+    @numba.njit(nogil=True, error_model="numpy")
+    def log_densities(outcome: Any, size: Any, repeats: Any, eta: Any, own: Any) -> int:
+        for node in range(eta.shape[0]):
+            for point in range(eta.shape[1]):
+                x, parameters = eta[node, point], own[point]
+                for i in range(len(x)):
+                    x[i] = repeats[i] * log_density(outcome[i], size[i], x[i], parameters)
+        return source
+
+    # Numba refuses to cache where neither the package's folder nor a home can be written to.
+    with contextlib.suppress(RuntimeError):
+        log_densities.enable_caching()
+    return log_densities
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Row i has the predictor offset[i] + (columns[i], effects[i]) · terms + own[i] · (the effects of its level).
+class LevelRows:
+    """Rows and levels run along the last axis of every array.
 
     Attributes:
-        size: The trials (binomial), the exposure (Poisson), or the number of rows merged (negative binomial).
-        columns: Dense, for the coefficients, which are the last of the terms.
-        places, effect_columns: Shape (rows, sampled effects of a row): their positions among the terms, and columns.
-        own: The largest factor's columns.
-        codes: The largest factor's levels, in increasing order.
-        constants: For each level, the part of its log likelihood that depends on no parameter.
-        counts: For the negative binomial, how often each level (row) has each of ``distinct_counts`` (column).
+        size: Each row's trials or exposure.
+        repeats: How many of the user's rows each one stands for, if they were not summed.
+        columns: The largest factor's, in its population's basis, with shape (effects, rows).
+        counts: The number of rows in each level.
+        reach: For each level, a matrix R such that effects b move no row's predictor by more than √(b'Rb).
     """
 
-    family: str
-    events: np.ndarray
+    family: Family
+    outcome: np.ndarray
     size: np.ndarray
-    offset: np.ndarray
+    repeats: np.ndarray
     columns: np.ndarray
-    places: np.ndarray
-    effect_columns: np.ndarray
-    own: np.ndarray
-    codes: np.ndarray
-    constants: np.ndarray
-    counts: sparse.csr_array
-    distinct_counts: np.ndarray
+    counts: np.ndarray
+    reach: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.events)
+        return len(self.outcome)
 
     @property
     def levels(self) -> int:
-        return len(self.constants)
+        return len(self.counts)
 
     @cached_property
     def starts(self) -> np.ndarray:
-        return np.searchsorted(self.codes, np.arange(self.levels + 1))
+        return np.cumsum(self.counts) - self.counts
 
     @cached_property
-    def _membership(self) -> sparse.csr_array:
-        return sparse.csr_array((np.ones(len(self)), np.arange(len(self)), self.starts), (self.levels, len(self)))
+    def codes(self) -> np.ndarray:
+        return self.by_row(np.arange(self.levels))
 
-    def level_sums(self, values: np.ndarray) -> np.ndarray:
-        """Over each level's rows, which run along the first axis."""
-        flat = values.reshape(len(self), np.prod(values.shape[1:], dtype=int))
-        return (self._membership @ flat).reshape(self.levels, *values.shape[1:])
+    def by_row(self, by_level: np.ndarray) -> np.ndarray:
+        return np.repeat(by_level, self.counts, axis=-1)
 
-    @cached_property
-    def reach(self) -> np.ndarray:
-        """For each level, a matrix R such that effects b move no row's predictor by more than √(b'Rb)."""
-        products = self.level_sums(self.own[:, :, None] * self.own[:, None])
-        ridge = 1e-9 * np.trace(products, axis1=1, axis2=2) + 1e-100
-        inverse = np.linalg.inv(products + ridge[:, None, None] * np.eye(self.own.shape[1]))
-        highest = np.zeros(self.levels)
-        np.maximum.at(highest, self.codes, np.einsum("ia,iab,ib->i", self.own, inverse[self.codes], self.own))
-        return products * highest[:, None, None]
+    def sum(self, by_row: np.ndarray) -> np.ndarray:
+        """Over each level's rows."""
+        if self.counts.all():
+            return np.add.reduceat(by_row, self.starts, axis=-1)
+        sums, has_rows = np.zeros((*by_row.shape[:-1], self.levels)), self.counts > 0
+        sums[..., has_rows] = np.add.reduceat(by_row, self.starts[has_rows], axis=-1)
+        return sums
 
-    def positions(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of these levels, and for each one its level's position among them."""
-        lengths = np.diff(self.starts)[levels]
-        codes = np.repeat(np.arange(len(levels)), lengths)
-        return np.arange(len(codes)) + (self.starts[levels] - np.cumsum(lengths) + lengths)[codes], codes
+    def total(self, by_row: np.ndarray) -> np.ndarray:
+        """The same, with each row counted as often as it is repeated."""
+        return self.sum(by_row * self.repeats)
+
+    def positions(self, levels: np.ndarray) -> np.ndarray:
+        """Of these levels' rows."""
+        counts = self.counts[levels]
+        return np.arange(counts.sum()) + np.repeat(self.starts[levels] - np.cumsum(counts) + counts, counts)
 
     def of_levels(self, levels: np.ndarray) -> Self:
-        kept, codes = self.positions(levels)
-        names = ("events", "size", "offset", "columns", "places", "effect_columns", "own")
-        by_row = {name: getattr(self, name)[kept] for name in names}
-        return replace(self, **by_row, codes=codes, constants=self.constants[levels], counts=self.counts[levels])
+        kept = self.positions(levels)
+        by_row = {name: getattr(self, name)[..., kept] for name in ("outcome", "size", "repeats", "columns")}
+        return replace(self, **by_row, counts=self.counts[levels], reach=self.reach[..., levels])
 
-    def predictors(self, terms: np.ndarray) -> np.ndarray:
-        """With shape (points, rows), and without the effects that are integrated out."""
-        eta = terms[:, terms.shape[1] - self.columns.shape[1] :] @ self.columns.T
-        eta += self.offset
-        for places, column in zip(self.places.T, self.effect_columns.T, strict=True):
-            eta += terms[:, places] * column
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each level's likelihood vanishes as its first effect falls without end, and as it rises."""
+        below, above = self.family.bounds(self.outcome, self.size)
+        rising, falling = self.columns[0] > 0, self.columns[0] < 0
+        return self.sum(1.0 * (rising & below | falling & above)) > 0, self.sum(
+            1.0 * (rising & above | falling & below)
+        ) > 0
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """On both sides. A level with no events is not."""
+        return self.bounds[0] & self.bounds[1]
+
+    def effect_matrix(self, effects: int) -> sparse.csr_array:
+        """The derivative of each row's predictor with respect to each of the first effects of each level."""
+        places = self.codes[:, None] + self.levels * np.arange(effects)
+        entries = self.columns[:effects].T.ravel(), places.ravel(), effects * np.arange(len(self) + 1)
+        return sparse.csr_array(entries, (len(self), effects * self.levels))
+
+    def with_effects(self, eta: np.ndarray, effects: Any) -> np.ndarray:
+        """The predictors ``eta`` (points, rows) with each of ``effects`` (nodes, points, levels) added."""
+        eta = eta if len(effects) else eta[None].copy()
+        for column, effect in zip(self.columns, effects, strict=False):
+            shift = self.by_row(effect)
+            shift *= column
+            shift += eta
+            eta = shift
         return eta
 
-    def shape_terms(self, shapes: np.ndarray) -> np.ndarray:
-        """The negative binomial coefficients of each level, with shape (points, levels). Zero for other families."""
-        counts = self.distinct_counts[:, None]
-        return (self.counts @ (-special.betaln(counts, shapes) - np.log(counts))).T
+    def log_densities(self, eta: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """``Family.log_density``, in place of ``eta`` (nodes, points, rows). ``own`` has a row for each point."""
+        # Any other layout or type would be compiled anew.
+        arguments = [np.require(x, float, ["C", "W"]) for x in (self.outcome, self.size, self.repeats, eta, own)]
+        _compiled(self.family.log_density)(*arguments)
+        return arguments[3]
 
 
-def informative(regression: Regression, family: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which rows could have turned out otherwise, with every row's trials (or 1) and offset."""
-    events = regression.outcome
-    size = np.ones(len(events)) if regression.size is None else regression.size
-    offset = np.zeros(len(events)) if regression.offset is None else regression.offset
-    impossible = (offset == -np.inf) & (events > 0) | (offset == np.inf) & ((events < size) | (family != "binomial"))
-    if impossible.any():
+class Constants(NamedTuple):
+    """What each level's log likelihood holds beyond ``Family.log_density``.
+
+    ``tallies`` says how often each level (row) has each of ``outcomes`` (column).
+    """
+
+    family: Family
+    fixed: np.ndarray
+    outcomes: np.ndarray
+    tallies: sparse.csr_array
+
+    def __call__(self, own: np.ndarray) -> np.ndarray:
+        """With shape (points, levels)."""
+        if not self.family.priors:
+            return np.broadcast_to(self.fixed, (len(own), len(self.fixed)))
+        return self.fixed + (self.tallies @ self.family.log_normaliser(self.outcomes[:, None], own.T)).T
+
+
+def informative(regression: Regression, family: Family) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which rows could have turned out otherwise, with every row's size and offset."""
+    count = len(regression.outcome)
+    size = np.ones(count) if regression.size is None else regression.size
+    offset = np.zeros(count) if regression.offset is None else regression.offset
+    below, above = family.bounds(regression.outcome, size)
+    if (impossible := (offset == -np.inf) & below | (offset == np.inf) & above).any():
         raise DataError(f"Row {np.argmax(impossible) + 1} has an outcome that its exposure or risk makes impossible.")
+    if family.size_multiplies_mean:
+        size, offset = size * np.exp(offset), np.zeros(count)
     return (size > 0) & np.isfinite(offset), size, offset
 
 
-def merge(
-    regression: Regression,
-    family: str,
-    columns: np.ndarray,
-    places: np.ndarray,
-    effect_columns: np.ndarray,
-    own: np.ndarray,
-) -> Rows:
-    """The arrays are those of ``Rows``, for every row of the regression."""
-    used, size, offset = informative(regression, family)
-    source, levels = np.flatnonzero(used), len(regression.largest.labels)
-    events, size, offset = (x[source].astype(float) for x in (regression.outcome, size, offset))
-    codes, constants = regression.largest.codes[source], np.zeros(len(source))
-    if family == "binomial":
-        constants = np.where(size > 1, -special.betaln(events + 1, size - events + 1) - np.log1p(size), 0)
-    elif family == "poisson":
-        constants, size, offset = events * offset - special.gammaln(events + 1), np.exp(offset), np.zeros(len(source))
-    counted = (events > 0) & (family == "negative_binomial")
-    distinct_counts, which = np.unique(events[counted], return_inverse=True)
-    counts = sparse.csr_array((np.ones(len(which)), (codes[counted], which)), (levels, len(distinct_counts)))
-    constants = np.bincount(codes, constants, levels)
+def _reach(rows: LevelRows) -> np.ndarray:
+    products = rows.sum(rows.columns[:, None] * rows.columns).T
+    ridge = 1e-9 * np.trace(products, axis1=1, axis2=2) + 1e-100
+    inverse = np.linalg.inv(products + ridge[:, None, None] * np.eye(len(rows.columns)))
+    highest = np.zeros(rows.levels)
+    np.maximum.at(highest, rows.codes, np.einsum("ai,iab,bi->i", rows.columns, inverse[rows.codes], rows.columns))
+    return products.T * highest
 
-    kept, merged = arrays.distinct_rows([codes, offset, *(x[source] for x in (columns, places, effect_columns, own))])
-    events, size = np.bincount(merged, events), np.bincount(merged, size)
-    if family == "binomial":
-        pieces = np.where(size <= MOST_TRIALS_SPLIT, size, 1).astype(int)
-        kept, events, size = (np.repeat(x, pieces) for x in (kept, events / pieces, size / pieces))
-    order = np.lexsort((*own[source[kept]].T, (size != 1) & (family == "binomial"), codes[kept]))
-    kept, events, size = kept[order], events[order], size[order]
-    columns, places, effect_columns, own = (x[source[kept]] for x in (columns, places, effect_columns, own))
-    by_row = (events, size, offset[kept], columns, places, effect_columns, own, codes[kept])
-    return Rows(family, *by_row, constants, counts, distinct_counts)
+
+class Merged(NamedTuple):
+    """``source`` is a row of the regression that each merged row is like, and ``offset`` what is left of its offset."""
+
+    rows: LevelRows
+    constants: Constants
+    source: np.ndarray
+    offset: np.ndarray
+
+
+def merge(regression: Regression, family: Family, basis: np.ndarray) -> Merged:
+    """``basis`` is that of the largest factor's population."""
+    used, size, offset = informative(regression, family)
+    source, largest = np.flatnonzero(used), regression.largest
+    outcome, size, offset = (x[source].astype(float) for x in (regression.outcome, size, offset))
+    codes, levels = largest.codes[source], len(largest.labels)
+    outcomes, which = np.unique(outcome, return_inverse=True)
+    tallies = sparse.csr_array((np.ones(len(which)), (codes, which)), (levels, len(outcomes)))
+    constants = Constants(family, np.bincount(codes, family.log_constant(outcome, size), levels), outcomes, tallies)
+
+    design = [regression.columns, *(x for factor in regression.factors for x in (factor.codes, factor.columns))]
+    keys = [codes, offset, *(x[source] for x in design)]
+    kept, merged = arrays.distinct_rows(keys if family.sums_rows else [*keys, outcome, size])
+    by_row: tuple[np.ndarray, ...]
+    if family.sums_rows:
+        by_row = np.bincount(merged, outcome), np.bincount(merged, size), np.ones(len(kept))
+    else:
+        by_row = outcome[kept], size[kept], 1.0 * np.bincount(merged)
+    order = np.argsort(codes[kept], kind="stable")
+    kept, counts = kept[order], np.bincount(codes[kept], minlength=levels)
+    columns = np.ascontiguousarray((largest.columns[source[kept]] @ basis).T)
+    rows = LevelRows(family, by_row[0][order], by_row[1][order], by_row[2][order], columns, counts, np.empty(0))
+    return Merged(replace(rows, reach=_reach(rows)), constants, source[kept], offset[kept])

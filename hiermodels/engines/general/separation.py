@@ -11,6 +11,7 @@ import numpy as np
 
 from hiermodels.data.regression import Factor, Regression
 from hiermodels.engines.general.rows import informative
+from hiermodels.families.base import Family
 from hiermodels.populations.correlated import column_sds
 
 NEGLIGIBLE = 1e-6
@@ -43,13 +44,12 @@ def _null_space(rows: np.ndarray) -> np.ndarray:
     return axes[np.count_nonzero(sizes > 1e-10 * sizes.max(initial=1)) :].T
 
 
-def _open_directions(regression: Regression, family: str, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _open_directions(regression: Regression, family: Family, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those that move no row with both outcomes, of which there are often none, and the other rows' limits on them."""
     used, size, _ = informative(regression, family)
-    columns, events = columns[used], regression.outcome[used]
-    none, only = events == 0, (events == size[used]) & (family == "binomial")
-    free = _null_space(columns[~none & ~only])
-    return free, np.vstack([-columns[none], columns[only]]) @ free
+    columns, (below, above) = columns[used], family.bounds(regression.outcome[used], size[used])
+    free = _null_space(columns[below & above])
+    return free, np.vstack([-columns[~below], columns[~above]]) @ free
 
 
 class OpenCone(NamedTuple):
@@ -61,7 +61,7 @@ class OpenCone(NamedTuple):
     is_part: bool = False
 
 
-def _whole_cone(regression: Regression, family: str, columns: np.ndarray) -> OpenCone:
+def _whole_cone(regression: Regression, family: Family, columns: np.ndarray) -> OpenCone:
     free, limits = _open_directions(regression, family, columns)
     if not (free.size and len(limits)):
         return OpenCone(free[:, :0])
@@ -81,7 +81,7 @@ def _whole_cone(regression: Regression, family: str, columns: np.ndarray) -> Ope
     return OpenCone(free @ span @ np.linalg.inv(walls) if has_edges else free @ span, has_edges, int(moved.sum()))
 
 
-def open_cone(regression: Regression, family: str, basis: np.ndarray) -> OpenCone:
+def open_cone(regression: Regression, family: Family, basis: np.ndarray) -> OpenCone:
     """For the coefficients of ``regression.columns @ basis``. If it ``has_edges``, they are the span's columns.
 
     Columns that the separation does not need are left out, if the part of the cone that remains has edges.
@@ -99,7 +99,7 @@ def open_cone(regression: Regression, family: str, basis: np.ndarray) -> OpenCon
     )
 
 
-def separated(regression: Regression, family: str, among: Sequence[str] | None = None) -> list[str]:
+def separated(regression: Regression, family: Family, among: Sequence[str] | None = None) -> list[str]:
     """The coefficients that only their priors keep finite. Those not ``among`` the ones named are held fixed."""
     names = list(regression.coefficients if among is None else among)
     columns = regression.columns[:, [regression.coefficients.index(name) for name in names]]
@@ -122,9 +122,7 @@ def separated(regression: Regression, family: str, among: Sequence[str] | None =
     return [name for name, found in zip(names, moved, strict=True) if found]
 
 
-def has_no_mixed_level(regression: Regression, family: str, factor: Factor) -> bool:
-    """Whether each level of a binomial model's factor has only events, or none."""
-    if family != "binomial":
-        return False
-    failures = informative(regression, family)[1] - regression.outcome
-    return not (np.bincount(factor.codes, regression.outcome) * np.bincount(factor.codes, failures)).any()
+def has_no_mixed_level(regression: Regression, family: Family, factor: Factor) -> bool:
+    """Whether each level has only events, or none, so that no level's likelihood is bounded on both sides."""
+    below, above = family.bounds(regression.outcome, informative(regression, family)[1])
+    return not (np.bincount(factor.codes, below) * np.bincount(factor.codes, above)).any()

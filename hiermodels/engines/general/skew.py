@@ -8,13 +8,14 @@ If the cone has as many edges as dimensions, as when levels of a category have n
 Otherwise the first axis runs up the middle of the cone, and the others widen along it, by a power of the bend's rate.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
 from hiermodels.engines.general import separation
 from hiermodels.engines.general.mode import Local, factorise
+from hiermodels.maths.elementary import exp, log1p
 
 EXPONENTIAL_SHARE = 0.85
 # A tail is long if the density falls as little as a normal's does at USUAL sds only beyond LONG of them.
@@ -27,10 +28,10 @@ FAR = 25.0
 GENTLE_BEND = 0.4
 
 
-def _bent(y: np.ndarray, bends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The moved values, and the log of the map's rate. No bend is zero."""
-    growth = EXPONENTIAL_SHARE * np.expm1(bends * y)
-    return (1 - EXPONENTIAL_SHARE) * y + growth / bends, np.log1p(growth)
+def bend(y: Any, bends: Any) -> tuple[Any, Any]:
+    """The moved values, and the log of the map's rate, in NumPy or PyTensor. No bend is zero."""
+    growth = EXPONENTIAL_SHARE * (exp(bends * y) - 1)
+    return (1 - EXPONENTIAL_SHARE) * y + growth / bends, log1p(growth)
 
 
 class Skew(NamedTuple):
@@ -48,7 +49,7 @@ class Skew(NamedTuple):
     def bent(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The moves from the centre, which run along the first axis, and the log Jacobian."""
         y = moves @ self.duals.T
-        moved, log_rates = _bent(y, self.bends)
+        moved, log_rates = bend(y, self.bends)
         log_widths = log_rates[:, :1] * self.powers
         return moves + (moved * np.exp(log_widths) - y) @ self.axes, (log_rates + log_widths).sum(axis=1)
 
@@ -60,7 +61,7 @@ class Skew(NamedTuple):
             return (level - special.wrightomega(level + special.logit(EXPONENTIAL_SHARE))) / self.bends
 
         moved = moves @ self.duals.T
-        log_widths = _bent(inverse(moved), self.bends)[1][:, :1] * self.powers
+        log_widths = bend(inverse(moved), self.bends)[1][:, :1] * self.powers
         return moves + (inverse(moved * np.exp(-log_widths)) - moved) @ self.axes
 
 
@@ -70,20 +71,20 @@ def _reach(here: Local, axis: np.ndarray) -> float:
     return float(np.interp(USUAL**2 / 2, np.maximum.accumulate(falls), DISTANCES))
 
 
-def _bend(middle: Local, axis: np.ndarray) -> float:
+def _needed_bend(middle: Local, axis: np.ndarray) -> float:
     """Zero if neither tail is long."""
     falls = np.nan_to_num([middle.value - middle.moved(x * axis).value for x in (LONG, -LONG)], nan=np.inf)
     if falls.min() >= USUAL**2 / 2:
         return 0.0
     sign = 1 if falls[0] < falls[1] else -1
-    return sign * float(np.interp(_reach(middle, sign * axis), _bent(np.array(USUAL), BENDS)[0], BENDS))
+    return sign * float(np.interp(_reach(middle, sign * axis), bend(np.array(USUAL), BENDS)[0], BENDS))
 
 
 def _up_the_middle(middle: Local, span: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Axes of the cone's span. The first leads to the middle of a far slice."""
     precision = span.T @ np.linalg.solve(covariance, span)
     # At the mode, the data push the coefficients outwards as hard as their priors pull back.
-    push = span.T @ (middle.found.scores[0] @ middle.layout.design)[-len(span) :]
+    push = span.T @ (middle.scores @ middle.layout.design)[-len(span) :]
     ray = np.linalg.solve(precision, push)
     ray /= np.sqrt(ray @ precision @ ray)
     across = linalg.null_space((precision @ ray)[None])
@@ -107,7 +108,7 @@ def _up_the_middle(middle: Local, span: np.ndarray, covariance: np.ndarray) -> n
 def measure(middle: Local) -> Skew:
     """From the density about its mode, at the middle's spreads."""
     layout, size = middle.layout, len(middle.terms)
-    count = size - layout.sampled_effects
+    count = size - layout.joint_effects
     if not count:
         return Skew.none(size)
     covariance = factorise(middle.precision)[0](np.eye(size, count, count - size))[-count:]
@@ -120,10 +121,10 @@ def measure(middle: Local) -> Skew:
         basis = _up_the_middle(middle, span, covariance) if is_widened else span
     duals = np.linalg.solve(basis.T @ precision @ basis, basis.T @ precision)
     sds = np.sqrt(np.diag(duals @ covariance @ duals.T))
-    # Sampled effects stay out of it: their prior would be a wall across any axis that moved them.
+    # Joint effects stay out of it: their prior would be a wall across any axis that moved them.
     duals, axes = (np.pad(x, ((0, 0), (size - count, 0))) for x in (duals / sds[:, None], (basis * sds).T))
 
-    bends, powers = np.array([_bend(middle, axis) for axis in axes]), np.zeros(len(axes))
+    bends, powers = np.array([_needed_bend(middle, axis) for axis in axes]), np.zeros(len(axes))
     if is_widened or is_part:
         bends = np.clip(bends, -GENTLE_BEND, GENTLE_BEND)
     if is_widened:

@@ -1,21 +1,23 @@
-"""The chance that a level's total count is as low, or as high, as it is, with the level's effects integrated out.
+"""The chance of data as low, or as high, as a level's, with its effects integrated out.
 
-Given the effects, a binomial total is at least t exactly when its log odds exceed the logit of a Beta(t, n − t + 1)
-variable; Poisson and negative binomial totals have like forms. So each tail is the chance that such a variable lies
-below a normal one, and it is integrated over the narrower of the two. This is exact for an intercept when the level's
-rows have equal risks, and for any Poisson rows. Otherwise the total is matched in mean and variance at the level's
-estimated effects.
+For counts the statistic is the level's total. Given the effects, each of its tails is the chance that the logit of a
+beta variable lies below some value (``families.base.Total``). Under a normal population that value is normal, so the
+tail is an integral over the narrower of the two. Any other population is a mixture of normals. This is exact for an
+intercept when the level's rows are alike, and otherwise the total is matched at the level's estimated effects.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
-from hiermodels.engines.general.rows import Rows
+from hiermodels.engines.general.quadrature import Integrals
+from hiermodels.maths import small
 
 NORMAL_NODES, NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 STEPS = np.linspace(-2.7, 2.7, 37)
-# A Poisson count is a negative binomial one whose shape is this many times its size.
-POISSON_SHAPE = 1e7
+# A mixture's wider normals are left out once they hold this share of the smaller tail.
+PRECISION = 1e-3
 
 
 def _chance_below(a: np.ndarray, b: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -34,38 +36,55 @@ def _chance_below(a: np.ndarray, b: np.ndarray, mean: np.ndarray, sd: np.ndarray
     return chance
 
 
-def total_tails(
-    rows: Rows, eta: np.ndarray, roots: np.ndarray, shapes: np.ndarray, estimates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The lower and upper tails, with shape (points, levels). ``estimates`` are of the standardised effects."""
+def of_normal(means: np.ndarray, variances: np.ndarray, weights: np.ndarray, whole: bool) -> tuple[np.ndarray, ...]:
+    """Of the conditional means of standardised effects, which have these variances if the level is like the rest."""
+    if whole:
+        sizes, axes = np.linalg.eigh(variances)
+        seen = sizes > 1e-6 * sizes[..., -1:]
+        statistic = np.where(seen, np.matvec(axes.mT, means) ** 2 / sizes, 0).sum(axis=-1)
+        return np.full(statistic.shape, np.nan), special.chdtrc(np.maximum(seen.sum(axis=-1), 1), statistic)
+    variance = np.vecdot(weights, np.matvec(variances, weights))
+    distance = np.where(variance > 0, np.vecdot(weights, means) / np.sqrt(variance), 0)
+    return special.ndtr(distance), special.ndtr(-distance)
 
-    def sums(x: np.ndarray) -> np.ndarray:
-        return rows.level_sums(x.swapaxes(0, 1)).swapaxes(0, 1)
 
-    columns = rows.own @ roots
-    eta = eta + np.vecdot(columns, estimates[:, rows.codes])
-    events = np.broadcast_to(rows.level_sums(rows.events), estimates.shape[:2])
-    if rows.family == "binomial":
-        trials, chance, rest = rows.level_sums(rows.size), special.expit(eta), special.expit(-eta)
-        expected, others, weights = sums(rows.size * chance), sums(rows.size * rest), rows.size * chance * rest
-        evenly = expected * others / trials
-        centre, narrowing = np.log(expected / others), np.minimum(sums(weights) / evenly, 1)
-        slopes = sums(weights[..., None] * columns) / evenly[..., None]
-        # Unequal risks make the total vary less, as would more trials that each counted for less.
-        events_more, others_more = (events - 0.5) / narrowing + 0.5, (trials - events - 0.5) / narrowing + 0.5
-        upper = events_more, (trials - events + 0.5) / narrowing + 0.5
-        lower = others_more, (events + 0.5) / narrowing + 0.5
-        is_highest = events >= trials - 0.5
-    else:
-        weights = rows.size * np.exp(eta)
-        expected = sums(weights)
-        shape = POISSON_SHAPE * (1 + events + expected)
-        if rows.family == "negative_binomial":
-            shape = np.minimum(shape, shapes[:, None] * expected**2 / sums(weights**2 / rows.size))
-        centre, slopes = np.log(expected / shape), sums(weights[..., None] * columns) / expected[..., None]
-        upper, lower, is_highest = (events, shape), (shape, events + 1), np.diff(rows.starts) == 0
-    mean, sd = centre - np.vecdot(slopes, estimates), np.linalg.norm(slopes, axis=-1)
-    return (
-        np.where(is_highest, 1, _chance_below(*lower, -mean, sd)),
-        np.where(events < 0.5, 1, _chance_below(*upper, mean, sd)),
-    )
+def _of_estimates(integrals: Integrals) -> Callable[[float], np.ndarray]:
+    """For one effect a level, from the normal stand-in for its rows."""
+    rows, root, (scores, weights) = integrals.integrand.rows, integrals.integrand.root[0, 0], integrals.derivatives
+    information = rows.sum(weights * rows.columns[0] ** 2)
+    score = rows.sum(scores * rows.columns[0]) + information * root * integrals.means[0]
+
+    def tails(width: float) -> np.ndarray:
+        distance = np.where(information > 0, score / np.sqrt(information * (1 + information * (width * root) ** 2)), 0)
+        return special.ndtr([distance, -distance])
+
+    return tails
+
+
+def _of_totals(integrals: Integrals) -> Callable[[float], np.ndarray] | None:
+    integrand, means, rows = integrals.integrand, integrals.means, integrals.integrand.rows
+    total = rows.family.total(rows, integrand.predictors(means[:, None])[0], integrand.own.T[..., None])
+    if total is None:
+        return None
+    loadings = small.apply(small.transposed(integrand.root), rows.total(total.weights * rows.columns[:, None]))
+    mean, sd = total.centre - small.dot(loadings, means), np.sqrt(small.dot(loadings, loadings))
+    is_extreme = [rows.sum(1.0 * bounded) == 0 for bounded in rows.family.bounds(rows.outcome, rows.size)]
+
+    def tails(width: float) -> np.ndarray:
+        lower = _chance_below(*np.broadcast_arrays(*total.lower, -mean, width * sd))
+        upper = _chance_below(*np.broadcast_arrays(*total.upper, mean, width * sd))
+        return np.array([np.where(is_extreme[1], 1, lower), np.where(is_extreme[0], 1, upper)])
+
+    return tails
+
+
+def of_levels(integrals: Integrals, by_total: bool) -> np.ndarray:
+    """The lower and upper tails, with shape (2, points, levels)."""
+    under_normal = (by_total and _of_totals(integrals)) or _of_estimates(integrals)
+    tails = np.zeros((2, *integrals.integrand.shape))
+    for log_weight, width, log_wider in integrals.population.ladder:
+        # Only a normal too wide for the arithmetic fails, and it puts half of its mass on each side.
+        tails += np.exp(log_weight) * np.nan_to_num(under_normal(width), nan=0.5)
+        if np.exp(log_wider) < PRECISION * tails.min():
+            break
+    return np.minimum(tails, 1)

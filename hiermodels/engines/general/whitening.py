@@ -5,14 +5,16 @@ then be normal with some precision P = LL' and mean centre + P⁻¹r, so the map
 little data comes out non-centred, and one with much data centred. Any such map gives the same posterior; only the
 sampler's speed depends on it.
 
-P and r are linear in a few *features*, the entries of matrices (noise + covariance)⁻¹. A sampled factor has one, with
-no noise. The integrated factor has one for each class of levels with about the same information. r rides along as a
-last row of P, and the factor L is sparse: nested factors cause no fill. Where crossed factors would cause too much, P
-keeps only each level's own block among the effects, and a fixed *stretch* of z repairs the few directions that this
-makes too narrow. The *drift* of z with the spreads is what the normal rows miss of the mode's true path.
-Before all this, a coefficient with a long tail has its coordinate bent (``skew.py``).
+P and r are linear in a few *precisions*, the entries of matrices (noise + covariance)⁻¹. A factor among the terms has
+one, with no noise. The largest factor, which is eliminated, has one for each class of levels with about the same
+information. The factor L is sparse (``graphs/ops/cholesky.py``): nested factors cause no fill-in. Where crossed factors
+would cause too much, P keeps only each level's own block among the effects, and a fixed *stretch* of z repairs the few
+directions that this makes too narrow. The *drift* of z with the spreads is what the normal rows miss of the mode's true
+path. Last, a coefficient with a long tail has its coordinate bent (``skew.py``).
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +23,11 @@ from scipy.sparse.linalg import LinearOperator, eigsh, spsolve_triangular
 
 from hiermodels.engines.general import skew
 from hiermodels.engines.general.mode import Local, level_blocks
+from hiermodels.maths import small
+from hiermodels.maths.affine import Affine
 
 INFORMATION_CLASSES = (1, 10, 100, 1e4)
+CLASSES = len(INFORMATION_CLASSES) + 1
 # The factor may take this many multiplications, for each row and in any case, beyond those that coefficients need.
 UPDATES_A_ROW, UPDATES_ANYWAY = 10, 30_000
 MOST_STRETCHED = 12
@@ -30,23 +35,30 @@ DRIFT_STEP = 0.1
 FACTOR_VALUES = 2**22
 
 
+def precisions(level_root: small.Matrix, noise: small.Matrix, joint_roots: Sequence[small.Matrix]) -> list[Any]:
+    """Matrix by matrix and row by row, in NumPy or PyTensor. The largest factor's entries run over its classes."""
+    of_estimates = small.cholesky(small.plus(noise, small.product(level_root, small.transposed(level_root))))
+    lowers = of_estimates, *joint_roots
+    return [entry for lower in lowers for axis in small.identity(len(lower)) for entry in small.solve(lower, axis)]
+
+
 class _Entries(NamedTuple):
-    """P[row, column] holds the sum of feature × value. Row ``size`` is r."""
+    """P[row, column] holds the sum of precision × value. Row ``size`` is r."""
 
     rows: np.ndarray
     columns: np.ndarray
-    features: np.ndarray
+    precisions: np.ndarray
     values: np.ndarray
 
 
-def _entries(rows: np.ndarray | int, columns: np.ndarray, feature: Any, values: np.ndarray | float) -> _Entries:
-    return _Entries(*(x.ravel() for x in np.broadcast_arrays(rows, columns, feature, values)))
+def _entries(rows: np.ndarray | int, columns: np.ndarray, precision: Any, values: np.ndarray | float) -> _Entries:
+    return _Entries(*(x.ravel() for x in np.broadcast_arrays(rows, columns, precision, values)))
 
 
-def _lower(matrix: sparse.sparray, feature: Any, shift: int = 0) -> _Entries:
+def _lower(matrix: sparse.sparray, precision: Any, shift: int = 0) -> _Entries:
     found = matrix.tocoo()
     kept = found.row >= found.col
-    return _entries(found.row[kept] + shift, found.col[kept] + shift, feature, found.data[kept])
+    return _entries(found.row[kept] + shift, found.col[kept] + shift, precision, found.data[kept])
 
 
 def _joined(parts: list[_Entries]) -> _Entries:
@@ -74,12 +86,14 @@ class Whitening:
 
     def __init__(self, middle: Local) -> None:
         self.layout, self.centre, self.size = middle.layout, middle.terms, len(middle.terms)
-        self.inverses: list[tuple[int, int, int, int, int]] = []
-        self.noise = np.zeros(1)
+        effects = self.layout.by_level
+        self.noise = np.repeat(np.eye(effects)[:, :, None], CLASSES, axis=2)
+        # Position 0 is a constant, so that fixed entries need no rule of their own.
+        self._count = 1 + self.noise.size + sum(place.effects**2 for place in self.layout.joint)
         parts = [_lower(middle.reduced(0), 0), *self._between_levels(middle)]
         priors = self._priors(middle)
 
-        border = self.size - self.layout.sampled_effects + sum(place.effects for place in self.layout.sampled) + 1
+        border = self.size - self.layout.joint_effects + sum(place.effects for place in self.layout.joint) + 1
         budget = self.size * border**2 / 2 + max(UPDATES_ANYWAY, UPDATES_A_ROW * len(self.layout.rows))
         entries = _joined(parts + priors)
         below = _fill(entries, self.size, budget)
@@ -90,58 +104,51 @@ class Whitening:
         self._arrange(entries, below or [], middle.spreads)
 
         self.stretch = self._slow_directions(middle) if simplified else np.empty((0, self.size))
-        self.drift, self.drift_origin = np.empty((0, self.size)), np.empty((0, 3))
+        self.drift, self.spread_change = np.empty((0, self.size)), Affine.of(np.empty((0, len(middle.spreads))))
         self.skew = skew.Skew.none(self.size)
-        self.drift, self.drift_origin = self._measure_drift(middle)
+        self.drift, self.spread_change = self._measure_drift(middle)
         self.skew = skew.measure(middle)
 
-    def _add_inverse(self, first_spread: int, noise: np.ndarray, levels: int = 0, first_term: int = 0) -> np.ndarray:
-        """Returns the positions of its entries among the features."""
-        first = len(self.noise)
-        self.inverses.append((first_spread, len(noise), first, levels, first_term))
-        self.noise = np.append(self.noise, noise)
-        return first + np.arange(noise.size).reshape(noise.shape)
-
     def _between_levels(self, middle: Local) -> list[_Entries]:
-        """What the differences between the integrated factor's levels say about the terms."""
-        effects, parts = self.layout.integrated, []
+        """What the differences between the largest factor's levels say about the terms."""
+        effects, parts = self.layout.by_level, []
         if not effects:
             return []
         sizes, _ = middle.level_information
         learnt = middle.level_matrices(sizes / (1 + sizes))
         left = middle.level_matrices(1 / (1 + sizes))
         to_design = middle.level_matrices((sizes * (1 + sizes)) ** -0.5)
-        residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.found.means[0])
+        residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.integrals.means[:, 0].T)
         classes = np.digitize(sizes.sum(axis=1), INFORMATION_CLASSES)
-        for chosen in (np.flatnonzero(classes == value) for value in np.unique(classes)):
+        for value in np.unique(classes):
+            chosen, positions = np.flatnonzero(classes == value), 1 + value + CLASSES * np.arange(effects**2)
             shares, axes = np.linalg.eigh(learnt[chosen].mean(axis=0))
             back = middle.root @ (axes / np.sqrt(shares)) @ axes.T
-            features = self._add_inverse(0, back @ left[chosen].mean(axis=0) @ back.T)
+            self.noise[:, :, value] = back @ left[chosen].mean(axis=0) @ back.T
             design, outcome = middle.coupled(back @ to_design), residuals[chosen] @ back.T
             by_effect = [design[chosen * effects + i] for i in range(effects)]
-            for i, j in np.ndindex(effects, effects):
-                parts.append(_lower(by_effect[i].T @ by_effect[j], features[i, j]))
-                pull = outcome[:, j] @ by_effect[i]
-                parts.append(_entries(self.size, np.flatnonzero(pull), features[i, j], pull[pull != 0]))
+            for (i, j), position in zip(np.ndindex(effects, effects), positions, strict=True):
+                parts.append(_lower(by_effect[i].T @ by_effect[j], position))
+                score = outcome[:, j] @ by_effect[i]
+                parts.append(_entries(self.size, np.flatnonzero(score), position, score[score != 0]))
         return parts
 
     def _priors(self, middle: Local) -> list[_Entries]:
-        parts = [_lower(sparse.coo_array(middle.coefficient_precision), 0, self.layout.sampled_effects)]
-        for place in self.layout.sampled:
-            no_noise = np.zeros((place.effects, place.effects))
-            features = self._add_inverse(place.first_spread, no_noise, place.levels, place.first_term)
+        parts = [_lower(sparse.coo_array(middle.coefficient_precision), 0, self.layout.joint_effects)]
+        positions = iter(range(1 + self.noise.size, self._count))
+        for place in self.layout.joint:
             terms = place.of(np.arange(self.size))
-            for i, j in np.ndindex(features.shape):
-                parts.append(_entries(self.size, terms[:, i], features[i, j], -self.centre[terms[:, j]]))
+            for (i, j), position in zip(np.ndindex(place.effects, place.effects), positions, strict=False):
+                parts.append(_entries(self.size, terms[:, i], position, -self.centre[terms[:, j]]))
                 if i >= j:
-                    parts.append(_entries(terms[:, i], terms[:, j], features[i, j], 1.0))
+                    parts.append(_entries(terms[:, i], terms[:, j], position, 1.0))
         return parts
 
     def _simplified(self, middle: Local, entries: _Entries) -> list[_Entries]:
         """Among the effects, each level's own block, made large enough to keep P positive definite."""
-        parts = [_Entries(*(x[entries.rows >= self.layout.sampled_effects] for x in entries))]
-        for place in self.layout.sampled:
-            blocks = len(self.layout.sampled) * level_blocks(middle.unreduced, place)
+        parts = [_Entries(*(x[entries.rows >= self.layout.joint_effects] for x in entries))]
+        for place in self.layout.joint:
+            blocks = len(self.layout.joint) * level_blocks(middle.unreduced, place)
             terms, (i, j) = place.of(np.arange(self.size)), np.tril_indices(place.effects)
             parts.append(_entries(terms[:, i], terms[:, j], 0, blocks[:, i, j]))
         return parts
@@ -160,11 +167,11 @@ class Whitening:
             for rows in (rows.astype(int) for rows in below)
         ]
         places = np.searchsorted(keys, entries.columns.astype(int) * (size + 1) + entries.rows)
-        assembly = sparse.csr_array((entries.values, (places, entries.features)), (len(keys), len(self.noise)))
+        assembly = sparse.csr_array((entries.values, (places, entries.precisions)), (len(keys), self._count))
+        self._assembly = Affine.of(assembly[:, 1:], assembly[:, [0]].toarray()[:, 0])
         # At the middle, the mean is the centre.
         last = self.starts[1:] - 1
-        there = (assembly @ self._features(spreads[None]))[last, 0]
-        self._assembly = assembly - sparse.csr_array((there, (last, np.zeros(size, int))), assembly.shape)
+        self._assembly.offset[last] -= self._matrix(spreads[None])[last, 0]
 
     def _slow_directions(self, middle: Local) -> np.ndarray:
         size, factor = self.size, self._factor(middle.spreads[None])[:-1, 0]
@@ -176,48 +183,38 @@ class Whitening:
 
         operator = LinearOperator((size, size), narrowed, dtype=float)
         lost, directions = eigsh(operator, min(MOST_STRETCHED, size - 1), which="LA", tol=1e-2, v0=np.ones(size))
-        factors = (len(self.layout.sampled) * np.maximum(1 - lost, 1e-12)) ** -0.5
+        factors = (len(self.layout.joint) * np.maximum(1 - lost, 1e-12)) ** -0.5
         return np.sqrt(factors[factors > 1.3] - 1)[:, None] * directions.T[factors > 1.3]
 
-    def _measure_drift(self, middle: Local) -> tuple[np.ndarray, np.ndarray]:
+    def _measure_drift(self, middle: Local) -> tuple[np.ndarray, Affine]:
         """Move each spread that the rows' weights depend on, and see how far the mode is from z = 0."""
-        origins = [
-            (i * len(middle.root) + j, middle.root[i, j], np.linalg.norm(middle.root[i]))
-            for i, j in zip(*np.nonzero(middle.root), strict=True)
-        ]
-        if self.layout.has_dispersion:
-            origins.append((len(middle.spreads) - 1, middle.spreads[-1], middle.spreads[-1]))
-        spreads = np.tile(middle.spreads, (len(origins), 1))
-        for moved, (index, _, scale) in zip(spreads, origins, strict=True):
-            moved[index] += DRIFT_STEP * scale
-        terms = self.terms(spreads, np.zeros((len(origins), self.size)))[0]
-        slopes = [Local(self.layout, *at, middle.depth, True).gradient for at in zip(spreads, terms, strict=True)]
-        drift = (np.reshape(slopes, terms.shape) - middle.gradient).T
+        rows, columns = np.nonzero(middle.root)
+        moved = np.append(rows * len(middle.root) + columns, np.arange(self.layout.first_own, len(middle.spreads)))
+        scales = np.append(np.linalg.norm(middle.root, axis=1)[rows], self.layout.own(middle.spreads))
+        axes = np.eye(len(middle.spreads))[moved]
+        spreads = middle.spreads + DRIFT_STEP * scales[:, None] * axes
+        terms = self.terms(spreads, np.zeros((len(moved), self.size)))[0]
+        gradients = [replace(middle, spreads=at, terms=own).gradient for at, own in zip(spreads, terms, strict=True)]
+        drift = (np.reshape(gradients, terms.shape) - middle.gradient).T
         factor = self._factor(spreads)
         for j, diagonal, inner, rows in self._columns():
             drift[j] /= factor[diagonal]
             drift[rows] -= factor[inner] * drift[j]
-        return drift.T / np.tanh(DRIFT_STEP), np.reshape(origins, (-1, 3))
+        return drift.T / np.tanh(DRIFT_STEP), Affine.of(axes / scales[:, None], -middle.spreads[moved] / scales)
 
     def _columns(self) -> list[tuple[int, int, slice, np.ndarray]]:
         """Each column, the place of its diagonal, and the places and rows of the entries between that and r."""
         inner = [slice(first + 1, end - 1) for first, end in zip(self.starts, self.starts[1:], strict=False)]
         return [(j, some.start - 1, some, self.below[some]) for j, some in enumerate(inner)]
 
-    def _features(self, spreads: np.ndarray) -> np.ndarray:
-        """With points along the last axis, as in the factor."""
-        features = np.ones((len(self.noise), len(spreads)))
-        for first_spread, effects, first, _, _ in self.inverses:
-            roots = spreads[:, first_spread : first_spread + effects**2].reshape(-1, effects, effects)
-            own = slice(first, first + effects**2)
-            matrices = self.noise[own].reshape(effects, effects) + roots @ roots.mT
-            # Far out in the tails, a covariance may round to a singular one.
-            matrices[~(np.linalg.det(matrices) > 0)] = np.nan
-            features[own] = np.linalg.inv(matrices).reshape(-1, effects**2).T
-        return features
+    def _matrix(self, spreads: np.ndarray) -> np.ndarray:
+        """The entries of P and r, with points along the last axis, as in the factor."""
+        roots = [place.stacked_roots(spreads) for place in self.layout.joint]
+        entries = precisions(self.layout.level_roots(spreads), self.noise, roots)
+        return np.ascontiguousarray(self._assembly(np.hstack(entries)).T)
 
     def _factor(self, spreads: np.ndarray) -> np.ndarray:
-        factor = self._assembly @ self._features(spreads)
+        factor = self._matrix(spreads)
         for diagonal, end, targets in zip(self.starts, self.starts[1:], self._targets, strict=False):
             column = factor[diagonal:end]
             column /= np.sqrt(column[0])
@@ -226,8 +223,7 @@ class Whitening:
         return factor
 
     def _shift(self, spreads: np.ndarray, factor: np.ndarray) -> np.ndarray:
-        index, origin, scale = self.drift_origin.T
-        return factor[self.starts[1:] - 1] + (np.tanh((spreads[:, index.astype(int)] - origin) / scale) @ self.drift).T
+        return factor[self.starts[1:] - 1] + (np.tanh(self.spread_change(spreads)) @ self.drift).T
 
     def _pieces(self, count: int) -> list[slice]:
         step = max(1, FACTOR_VALUES // (len(self.below) + max(map(len, self._targets), default=0)))
@@ -259,16 +255,29 @@ class Whitening:
         return z
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        assembly = self._assembly.tocoo()
-        return {
-            "inverses": np.reshape(self.inverses, (-1, 5)),
-            "entries": np.column_stack([assembly.row, assembly.col, assembly.data]),
-            "targets": np.concatenate([np.empty(0), *self._targets]),
-            **{name: getattr(self, name) for name in ("noise", "starts", "below", "centre", "stretch")},
-            "bent_axes": np.array([self.skew.axes, self.skew.duals]),
-            "bends": np.column_stack(
-                [self.skew.bends, self.skew.powers, np.full(len(self.skew.bends), skew.EXPONENTIAL_SHARE)]
-            ),
-            "mode_drift": self.drift,
-            "drift_origin": self.drift_origin,
+        inputs = {"starts": self.starts, "below": self.below, "targets": np.concatenate([np.empty(0), *self._targets])}
+        inputs |= {"noise": self.noise, "bends": self.skew.bends, "bend_powers": self.skew.powers}
+        maps = {
+            "matrix": self._assembly,
+            "spread_change": self.spread_change,
+            "along_stretch": Affine.of(self.stretch),
+            "stretch_and_drift": Affine.of(np.vstack([self.stretch, self.drift]).T),
+            "along_bends": Affine.of(self.skew.duals),
+            "bent_axes": Affine.of(self.skew.axes.T, self.centre),
         }
+        return inputs | {key: x for name, own in maps.items() for key, x in own.graph_inputs(name).items()}
+
+
+class Shift(NamedTuple):
+    """In place of a ``Whitening``, where the terms can have several modes and the sampler must search for them."""
+
+    centre: np.ndarray
+
+    def terms(self, spreads: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.centre + z, np.zeros(len(z))
+
+    def whitened(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        return terms - self.centre
+
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        return {"centre": self.centre}

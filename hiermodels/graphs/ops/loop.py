@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
@@ -16,10 +15,12 @@ from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 from hiermodels.graphs import fingerprint
 
-type Kernel = Callable[..., tuple[np.ndarray, np.ndarray]]
+type Kernel = Callable[..., Any]
 
 # For kernels and their helpers. Division by zero gives infinity, and no time goes on making them callable from Python.
 JIT: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Sums may be taken in any order, which lets them be vectorised.
+ANY_ORDER: dict[str, Any] = JIT | {"fastmath": {"reassoc", "contract", "nsz"}}
 
 
 class Loop(Op):
@@ -64,6 +65,33 @@ class Map(Loop):
 
     def _chain(self, cotangent: Any, derivative: Any) -> Any:
         return (cotangent * derivative).sum(axis=1)
+
+
+class Step(Loop):
+    """A kernel that returns arrays with these numbers of ``dimensions``.
+
+    ``backward`` takes the inputs, the outputs and their cotangents, and gives the cotangents of the leading inputs.
+    """
+
+    def __init__(self, kernel: Kernel, dimensions: Sequence[int], backward: Callable[..., Any] | None = None) -> None:
+        self.kernel, self.dimensions, self.backward = kernel, dimensions, backward
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return super().__call__(*inputs, **options)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        outputs = [pt.tensor(dtype="float64", shape=(None,) * count) for count in self.dimensions]
+        return Apply(self, [pt.as_tensor(x) for x in inputs], outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
+        results = self.kernel(*inputs)
+        for output, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
+            output[0] = result
+
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        known = self.backward(inputs, outputs, cotangents) if self.backward else []
+        missing = [grad_not_implemented(self, i, x, "It is a constant.") for i, x in enumerate(inputs)]
+        return [*known, *missing[len(known) :]]
 
 
 _compiled: dict[Kernel, Any] = {}

@@ -1,0 +1,285 @@
+"""The integral over each level's own effects, for any family, at many points at once.
+
+Under a normal population, Newton's method finds the integrand's peak, and the integral is the sum over an even lattice
+that grows until nothing is left at its edge. That rule converges exponentially (Trefethen and Weideman, 2014): with
+spacing h, its error is about exp(−2π²σ²/h²) for a peak of sd σ, and exp(−π²/h) for the cliff that a level with no
+events has on the link scale. The spacing holds both near exp(−depth). Only values of the density are needed.
+
+If the nodes are shifted at random and one is picked by its weight, it is a draw from the conditional distribution,
+since their sum does not depend on the shift.
+
+Effects u are standardised, as in ``nodes.py``. Arrays run over effects, nodes, points, and then levels or rows.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hiermodels.engines.general import nodes
+from hiermodels.engines.general.rows import LevelRows
+from hiermodels.maths import arrays, newton, small
+from hiermodels.populations.shapes import NORMAL, Shape
+
+USUAL_DEPTH = 11.0
+MOST_STEPS = 200
+# A Newton step that moves no predictor by more than 1.79 always climbs, since a weight changes by at most e^step.
+LONGEST_STEP = 1.5
+# Of a predictor, for its finite differences.
+STEP = 1e-3
+# Under a heavy-tailed population, the spacing of ``nodes.TwoPeaks`` is this over the depth.
+SPACING = 3.3
+LEAST_SCALE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """``eta`` (points, rows) lacks the levels' own effects. ``root`` has shape (effects, effects, points, 1)."""
+
+    rows: LevelRows
+    eta: np.ndarray
+    root: np.ndarray
+    own: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.eta), self.rows.levels
+
+    def of_levels(self, levels: np.ndarray) -> Self:
+        if len(levels) == self.rows.levels:
+            return self
+        return replace(self, rows=self.rows.of_levels(levels), eta=self.eta[:, self.rows.positions(levels)])
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """``LevelRows.reach`` for the standardised effects."""
+        effects = len(self.root)
+        return np.array(small.sandwich(self.root, self.rows.reach[:effects, :effects]))
+
+    def predictors(self, u: np.ndarray) -> np.ndarray:
+        return self.rows.with_effects(self.eta, small.apply(self.root, u))
+
+    def log_likelihoods(self, u: np.ndarray) -> np.ndarray:
+        """Of each level's rows at each node, without ``Constants``."""
+        parts = (self.predictors(u[:, some]) for some in arrays.chunks(u.shape[1], self.eta.size))
+        return np.concatenate([self.rows.sum(self.rows.log_densities(eta, self.own)) for eta in parts])
+
+
+def _identity(effects: int) -> np.ndarray:
+    return np.eye(effects)[:, :, None, None]
+
+
+def _around(centre: np.ndarray, lower: small.Matrix, z: np.ndarray) -> np.ndarray:
+    """The nodes z of a standard normal rule, for a peak whose precision has this Cholesky factor."""
+    return centre[:, None] + np.array(small.solve_transposed(lower, z))
+
+
+def _derivatives(integrand: Integrand, u: np.ndarray, lower: small.Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient of the log likelihood and its curvature, by differences of one step in the coordinates L'u."""
+    offsets = newton.stencil(len(u))[0].T[:, :, None, None]
+    gradient, hessian = newton.differences(integrand.log_likelihoods(_around(u, lower, offsets)), len(u))
+    curvature = -hessian
+    for i in range(len(u)):
+        curvature[i, i] = np.maximum(curvature[i, i], 0)
+    for i, j in combinations(range(len(u)), 2):
+        most = np.sqrt(curvature[i, i] * curvature[j, j])
+        curvature[i, j] = curvature[j, i] = np.clip(curvature[i, j], -most, most)
+    return gradient, curvature
+
+
+def peak(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
+    """Each level's mode under a normal population, and the curvature there."""
+    effects = len(integrand.root)
+    mode, precision = np.zeros((effects, *integrand.shape)), _identity(effects) + np.zeros(integrand.shape)
+    levels, part = np.arange(integrand.rows.levels), integrand
+    for _ in range(MOST_STEPS):
+        # The differences span no more than an sd, nor more than a half on the link scale.
+        u, lower = mode[..., levels], small.cholesky(precision[..., levels] + 4 * part.reach)
+        gradient, curvature = _derivatives(part, u, lower)
+        precision[..., levels] = _identity(effects) + np.array(small.sandwich(small.transposed(lower), curvature))
+        gradient = np.array(small.apply(lower, gradient)) - u
+        step = np.array(small.solve(small.cholesky(precision[..., levels]), gradient))
+        move = np.sqrt(np.abs(small.dot(step, small.apply(part.reach, step))))
+        mode[..., levels] += step / np.maximum(move / LONGEST_STEP, 1)
+        unsettled = (move > 0.5) | (small.dot(step, gradient) > 1) | (np.trace(curvature) > 4 * effects)
+        if not len(still := np.flatnonzero(unsettled.any(axis=0))):
+            break
+        levels, part = levels[still], part.of_levels(still)
+    return mode, precision
+
+
+def _by_differences(lower: np.ndarray, middle: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the curvature, from log densities one ``STEP`` apart."""
+    return (upper - lower) / (2 * STEP), np.maximum(2 * middle - lower - upper, 0) / STEP**2
+
+
+class Batch(NamedTuple):
+    """Nodes ``u`` for some ``levels``, and their weights in the integral over exp(``Integrals.top``)."""
+
+    levels: np.ndarray
+    u: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Integrals:
+    """Each level's conditional distribution, as weighted nodes."""
+
+    integrand: Integrand
+    population: Shape
+    batches: list[Batch]
+    top: np.ndarray
+
+    @cached_property
+    def _mass(self) -> np.ndarray:
+        mass = np.zeros(self.integrand.shape)
+        for batch in self.batches:
+            mass[:, batch.levels] += batch.weights.sum(axis=0)
+        return mass
+
+    @property
+    def log_likelihood(self) -> np.ndarray:
+        """Without ``Constants``."""
+        return self.top + np.log(self._mass)
+
+    def _mean(self, at_nodes: list[np.ndarray]) -> np.ndarray:
+        """Of a function, given its values in each batch."""
+        total = np.zeros((*at_nodes[0].shape[:-3], *self.integrand.shape))
+        for batch, values in zip(self.batches, at_nodes, strict=True):
+            total[..., batch.levels] += np.einsum("...kpl,kpl->...pl", values, batch.weights)
+        return total / self._mass
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return self._mean([batch.u for batch in self.batches])
+
+    @cached_property
+    def covariances(self) -> np.ndarray:
+        centred = [batch.u - self.means[:, None, :, batch.levels] for batch in self.batches]
+        return self._mean([u[:, None] * u for u in centred])
+
+    def moments_under_normals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and covariances. For a mixture of normals, those of u over its own normal's sd, averaged."""
+        if len(self.population.ladder) == 1:
+            return self.means, self.covariances
+        (_, u, weights), means, variances = self.batches[0], np.zeros_like(self.means), np.zeros_like(self.means)
+        weights = weights / self._mass * np.exp(-self.population.log_density(u[0])) / np.sqrt(2 * np.pi)
+        for log_weight, width, log_wider in self.population.ladder:
+            own = weights * np.exp(log_weight - (u[0] / width) ** 2 / 2) / width
+            share, first, second = ((own * (u[0] / width) ** power).sum(axis=0) for power in range(3))
+            means, variances = means + first, variances + second - first**2 / np.maximum(share, 1e-300)
+            if log_wider < -USUAL_DEPTH and share.max() < np.exp(-USUAL_DEPTH) and width > np.abs(self.means).max():
+                break
+        return means, variances[None]
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """It is exact only if the nodes were shifted at random."""
+        drawn, remaining = np.zeros((len(self.integrand.root), *self._mass.shape)), rng.random(self._mass.shape)
+        remaining *= self._mass
+        for levels, u, weights in self.batches:
+            running, own = np.cumsum(weights, axis=0), remaining[:, levels]
+            chosen = np.take_along_axis(u, (running[:-1] < own).sum(axis=0)[None, None], axis=1)[:, 0]
+            drawn[..., levels] = np.where(own > 0, chosen, drawn[..., levels])
+            remaining[:, levels] -= running[-1]
+        return drawn
+
+    def _row_means(self, shift: float) -> np.ndarray:
+        """The conditional mean of each row's log density, were its predictor higher by ``shift``."""
+        whole, total = replace(self.integrand, eta=self.integrand.eta + shift), np.zeros(self.integrand.eta.shape)
+        for levels, u, weights in self.batches:
+            part, positions = whole.of_levels(levels), whole.rows.positions(levels)
+            for some in arrays.chunks(len(weights), part.eta.size):
+                densities = part.rows.log_densities(part.predictors(u[:, some]), part.own)
+                total[:, positions] += np.einsum("kpi,kpi->pi", densities, part.rows.by_row(weights[some]))
+        return total / whole.rows.by_row(self._mass)
+
+    def at_rows(self) -> np.ndarray:
+        """Two nodes for each row, with the conditional mean and variance of its predictor."""
+        integrand, rows = self.integrand, self.integrand.rows
+        columns = small.apply(small.transposed(integrand.root), rows.columns[: len(integrand.root)])
+        sd = np.sqrt(np.abs(small.dot(columns, small.apply(rows.by_row(self.covariances), columns))))
+        return integrand.predictors(self.means[:, None]) + np.array([-1, 1])[:, None, None] * sd
+
+    def rough_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """``derivatives`` by those two nodes."""
+        rows, own, eta = self.integrand.rows, self.integrand.own, self.at_rows()
+        return _by_differences(*(rows.log_densities(eta + shift, own).mean(axis=0) for shift in (-STEP, 0, STEP)))
+
+    @cached_property
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The conditional means of each row's score for its predictor, and of its curvature.
+
+        The mean of the whole integrand's score is zero, and what the nodes give for it is subtracted as a control
+        variate. Without that, the error would grow with the counts.
+        """
+        scores, weights = _by_differences(*(self._row_means(shift) for shift in (-STEP, 0, STEP)))
+        rows, root = self.integrand.rows, self.integrand.root
+        if not len(root):
+            return scores, weights
+        columns = np.array(small.apply(small.transposed(root), rows.columns[: len(root)]))
+        log_density = self.population.log_density
+        of_prior = self._mean([log_density(batch.u + STEP) - log_density(batch.u - STEP) for batch in self.batches])
+        precision = _identity(len(root)) + rows.sum(weights * columns[:, None] * columns)
+        excess = small.solve(small.cholesky(precision), rows.sum(scores * columns) + of_prior / (2 * STEP))
+        return scores - weights * small.dot(columns, rows.by_row(np.array(excess))), weights
+
+
+def on_nodes(integrand: Integrand, population: Shape, u: np.ndarray, log_weights: np.ndarray | float) -> Integrals:
+    """By any rule, whose weights already hold the population's density."""
+    heights = integrand.log_likelihoods(u) + log_weights
+    top = heights.max(axis=0)
+    return Integrals(integrand, population, [Batch(np.arange(integrand.rows.levels), u, np.exp(heights - top))], top)
+
+
+def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray) -> Integrals:
+    effects, (mode, precision) = len(integrand.root), peak(integrand)
+    for_cliff = np.minimum((depth / 10.4) ** 2, (MOST_STEPS / 7) ** 2 / (1 + np.trace(integrand.reach)))
+    lower = small.cholesky((depth + 0.7) / (2 * np.pi**2) * precision + for_cliff * integrand.reach)
+    # The lattice's basis, as the columns of a matrix.
+    steps = np.array(small.solve_transposed(lower, _identity(effects) + np.zeros(integrand.shape)))
+    origin, batches, top = mode + np.array(small.apply(steps, shift)), [], None
+    for side in (1, -1):
+        levels, part, inner, outer = np.arange(integrand.rows.levels), integrand, -1.0, np.ceil(depth / np.pi) + 0.5
+        while outer < MOST_STEPS:
+            z = nodes.lattice_ring(effects, side, inner, outer)
+            u = origin[:, None, :, levels] + np.einsum("abpl,bk->akpl", steps[..., levels], z)
+            heights = part.log_likelihoods(u) - small.dot(u, u) / 2
+            top = heights.max(axis=0) if top is None else top
+            batches.append(Batch(levels, u, np.exp(heights - top[:, levels])))
+            at_edge = batches[-1].weights[np.linalg.norm(z, axis=0) > outer - 1]
+            if not len(still := np.flatnonzero((at_edge > np.exp(2 - depth)).any(axis=(0, 1)))):
+                break
+            levels, part, inner, outer = levels[still], part.of_levels(still), outer, np.ceil(1.25 * outer) + 0.5
+    log_cell = -np.log(small.determinant(lower)) - effects * np.log(2 * np.pi) / 2
+    return Integrals(integrand, NORMAL, batches, top + log_cell)
+
+
+def _between_peaks(integrand: Integrand, population: Shape, depth: float, shift: np.ndarray) -> Integrals:
+    mode, precision = peak(replace(integrand, root=np.full_like(integrand.root, nodes.WIDE_SD)))
+    scale = np.maximum(integrand.root[0, 0], LEAST_SCALE) / nodes.WIDE_SD
+    sd = (precision[0, 0] + integrand.rows.reach[0, 0] * nodes.WIDE_SD**2) ** -0.5
+    rule = nodes.TwoPeaks(mode[0] / scale, sd / scale, nodes.tail_reach(population, integrand.rows.is_bounded))
+    count = int(rule.span[np.isfinite(rule.span)].max(initial=1) * depth / SPACING)
+    u, log_weights = rule.at((np.arange(count)[:, None, None] + 0.5 + shift[0]) / count)
+    return on_nodes(integrand, population, u[None], log_weights + population.log_density(u) - np.log(count))
+
+
+def integrate(
+    integrand: Integrand, population: Shape, depth: float = USUAL_DEPTH, rng: np.random.Generator | None = None
+) -> Integrals:
+    """With ``rng``, the nodes are shifted at random, ready to be drawn from."""
+    effects = len(integrand.root)
+    if not effects:
+        return on_nodes(integrand, population, np.empty((0, 1, *integrand.shape)), 0.0)
+    shift = np.zeros((effects, 1, 1)) if rng is None else rng.uniform(-0.5, 0.5, (effects, *integrand.shape))
+    if population.freedom < np.inf:
+        return _between_peaks(integrand, population, depth, shift)
+    if effects <= 2:
+        return _on_lattice(integrand, depth, shift)
+    (mode, precision), rule = peak(integrand), nodes.scattered_rule(effects)
+    lower = small.cholesky(precision)
+    u = _around(mode, lower, rule.nodes[:, :, None, None])
+    log_weights = rule.log_weights[:, None, None] - small.dot(u, u) / 2 - np.log(small.determinant(lower))
+    return on_nodes(integrand, population, u, log_weights)

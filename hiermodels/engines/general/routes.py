@@ -1,0 +1,120 @@
+"""The three ways in which the sampler can treat the largest factor. Each gives the graph's inputs, and its own error.
+
+Sampling its effects is exact, and the default. Summing over nodes suits levels of a few 0/1 rows, whose effects are far
+from normal; populations with heavy tails, under which an effect can have two modes; and more levels than could be
+stored. Tables suit many rows a level.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hiermodels.engines.general import nodes, quadrature
+from hiermodels.engines.general.layout import MOST_SAMPLED_EFFECTS, TermLayout
+from hiermodels.engines.general.stand_ins import Located, StandIns, heavy_tailed_nodes
+from hiermodels.engines.general.tables import Tables
+from hiermodels.maths import arrays
+from hiermodels.populations.shapes import Shape
+
+# Past these, sampling takes more steps than the nodes cost, or the draws take too much memory.
+MOST_SAMPLED_INTERCEPTS, MOST_TABULATED_LEVELS = 2_000, 6_000
+# The share of levels with no events, or nothing else, from which nodes are quicker.
+ONE_SIDED_SHARE = 0.4
+FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE = 10_000, 15
+NODE_COUNTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
+REFERENCE_DEPTH = 16.0
+
+
+def suits_tables(layout: TermLayout) -> bool:
+    rows = layout.rows
+    is_plain = not layout.joint and not layout.family.priors and layout.largest.factor.effects == ("1",)
+    is_large = len(rows) >= max(FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE * rows.levels)
+    return is_plain and is_large and rows.levels <= MOST_TABULATED_LEVELS
+
+
+def suits_nodes(layout: TermLayout, population: Shape) -> bool:
+    if layout.by_level != 1:
+        return layout.by_level * layout.largest.levels > MOST_SAMPLED_EFFECTS
+    if population.freedom < np.inf or np.mean(~layout.rows.is_bounded) > ONE_SIDED_SHARE:
+        return True
+    return layout.largest.levels > MOST_SAMPLED_INTERCEPTS and not suits_tables(layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    layout: TermLayout
+    stand_ins: StandIns
+
+    def graph(self, density: Any) -> Any:
+        return density.sampled()
+
+    def _level_inputs(self) -> dict[str, np.ndarray]:
+        inputs = {"information": self.stand_ins.information} | self.stand_ins.score.graph_inputs("score")
+        if self.layout.family.priors:
+            constants = self.layout.merged.constants
+            inputs |= {"outcomes": constants.outcomes, "tallies": constants.tallies.sum(axis=0)}
+        return inputs
+
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        rows, predictor = self.layout.rows, self.layout.predictor
+        effects = sparse.hstack([rows.effect_matrix(self.layout.by_level), predictor.scattered], format="csr")
+        inputs = {"outcome": rows.outcome, "size": rows.size, "repeats": rows.repeats} | self._level_inputs()
+        return inputs | replace(predictor, scattered=effects).graph_inputs("predictor")
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulated(Sampled):
+    tables: Tables
+
+    def graph(self, density: Any) -> Any:
+        return density.tabulated()
+
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        return self._level_inputs() | self.tables.graph_inputs()
+
+
+@dataclass(frozen=True, eq=False)
+class Summed(Sampled):
+    """With ``count`` nodes along each axis. They are placed by the stand-ins, so they move smoothly with the rest."""
+
+    population: Shape
+    count: int
+
+    def graph(self, density: Any) -> Any:
+        return density.summed(self.population)
+
+    @cached_property
+    def _rule(self) -> nodes.Rule:
+        if self.population.freedom == np.inf:
+            return nodes.normal_rule(self.count, self.layout.by_level)
+        return nodes.Rule((np.arange(self.count)[None] + 0.5) / self.count, np.full(self.count, -np.log(self.count)))
+
+    @cached_property
+    def _level_reach(self) -> np.ndarray:
+        return np.array([self.layout.rows.reach[0, 0], nodes.tail_reach(self.population, self.layout.rows.is_bounded)])
+
+    def log_likelihood(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """What the graph gives for the rows at each point, without ``Constants``."""
+        z, log_weights = self._rule.nodes[:, :, None, None], self._rule.log_weights[:, None, None]
+
+        def evaluate(some: slice) -> np.ndarray:
+            integrand = self.layout.integrand(spreads[some], terms[some])
+            at = integrand.root, self.stand_ins.information, self.stand_ins.scores(terms[some])
+            if self.population.freedom == np.inf:
+                u, of_nodes = Located.at(*at).effects(z)
+            else:
+                u, of_nodes = heavy_tailed_nodes(self.population, *at, self._level_reach, z)
+            integrals = quadrature.on_nodes(integrand, self.population, np.array(u), of_nodes + log_weights)
+            return integrals.log_likelihood.sum(axis=1)
+
+        return np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(terms), len(self.layout.rows)))))
+
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        rows = self.layout.rows
+        inputs = self._level_inputs() | self.layout.predictor.graph_inputs("predictor") | self._rule._asdict()
+        inputs |= {"rows": np.column_stack([rows.outcome, rows.size, rows.repeats])}
+        inputs |= {"level_columns": rows.columns.T, "counts": rows.counts}
+        return inputs | ({"level_reach": self._level_reach} if self.population.freedom < np.inf else {})
