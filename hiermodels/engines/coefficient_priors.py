@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hiermodels.maths.elementary import log1p
 from hiermodels.priors import Normal, Prior, StudentT
 
 # A Student's t with this many degrees of freedom is normal to within rounding, so one formula serves both.
@@ -39,9 +40,11 @@ class CoefficientPriors:
         return np.array(rows, float).reshape(len(rows), 2 + len(self.priors))
 
 
-def expression(table: Any, x: Any) -> Any:
-    """``log_density`` of one vector x in PyTensor, up to a constant."""
-    import pytensor.tensor as pt
+def of_distances(distances: Any, freedom: Any) -> Any:
+    """``log_density`` in PyTensor, up to a constant, from each (coefficient − mu) / sigma."""
+    return -((freedom + 1) / 2 * log1p(distances**2 / freedom)).sum()
 
-    freedom, score = table[:, 0], table[:, 1] + (table[:, 2:] * x).sum(axis=1)
-    return -((freedom + 1) / 2 * pt.log1p(score**2 / freedom)).sum()
+
+def expression(table: Any, x: Any) -> Any:
+    """The same, from one vector x."""
+    return of_distances(table[:, 1] + (table[:, 2:] * x).sum(axis=1), table[:, 0])

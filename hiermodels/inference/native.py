@@ -5,14 +5,15 @@ the same job with storable code. It holds every use of a private name in Numba, 
 with the releases in ``TESTED``, and only for code that has passed ``self_check``. Otherwise ``backend`` does the job.
 """
 
+import contextlib
 import ctypes
 import dataclasses
 import functools
+import itertools
 import os
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from itertools import batched
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,37 +23,6 @@ from hiermodels.errors import check_choice
 from hiermodels.inference.backend import STATISTICS, Target, Trace
 
 TESTED = {"numba": ("0.65.", "0.66.", "0.67.", "0.68."), "nutpie": ("0.16.",), "pytensor": ("3.4.",)}
-# Python gathers a longer call's arguments in a list, which Numba cannot compile. Such a call gets a sum of tuples.
-MOST_ARGUMENTS = 30
-
-# ``table`` holds the length of a point, then the address and the shape of each input. nutpie passes one point, and a
-# scan passes many end to end.
-DENSITY = """
-def density(size, x, gradient, value, addresses):
-    table = carray(addresses, {entries}, np.int64)
-    length = table[0]
-    try:
-        for point in range(np.int64(size) // length):
-            z = carray(x, size)[point * length : (point + 1) * length]
-            results = function({arguments})
-            value[point] = total = results[0].item()
-            filled = 0
-            for slopes in ({gradients},):
-                for i in range(len(slopes)):
-                    gradient[filled + i] = slopes[i]
-                    total += slopes[i]
-                filled += len(slopes)
-            if np.int64(size) == length and not np.isfinite(total):
-                return 3
-    except Exception:
-        return 1
-    return 0
-
-def expand(size, expanded_size, x, expanded, addresses):
-    for i in range(size):
-        expanded[i] = x[i]
-    return 0
-"""
 
 
 def is_wanted() -> bool:
@@ -74,43 +44,115 @@ def machine() -> str:
     return repr(cpu_target.target_context.codegen().magic_tuple())
 
 
+def _arrays_at(dimensions: Sequence[int]) -> Any:
+    """A compiled function that reads arrays from a table: a number to skip, and then each one's address and shape.
+
+    It is built directly, since Numba's own constructor would add a costly branch for every array.
+    """
+    import numba
+    from numba.core import cgutils
+    from numba.extending import intrinsic
+    from numba.np.arrayobj import populate_array
+
+    kinds = [numba.types.Array(numba.float64, count, "C") for count in dimensions]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table = builder.bitcast(arguments[0], cgutils.intp_t.as_pointer())
+        entries = (builder.load(builder.gep(table, [cgutils.intp_t(i)])) for i in itertools.count(1))
+        arrays = []
+        for kind in kinds:
+            array = context.make_array(kind)(context, builder)
+            data, shape = builder.inttoptr(next(entries), array.data.type), [next(entries) for _ in range(kind.ndim)]
+            strides = list(itertools.accumulate(shape[:0:-1], builder.mul, initial=cgutils.intp_t(8)))[::-1]
+            populate_array(array, data, shape, strides, cgutils.intp_t(8), meminfo=None)
+            arrays.append(array._getvalue())
+        return context.make_tuple(builder, signature.return_type, arrays)
+
+    return intrinsic(lambda typing, table: (numba.types.BaseTuple.from_types(kinds)(table), generate))
+
+
+def _callbacks(function: Any, first_length: int, has_second: bool, dimensions: Sequence[int]) -> tuple[Any, Any]:
+    """nutpie's two. ``function`` takes one or two free variables and the data, and gives a gradient for each."""
+    import numba
+
+    arrays_at = _arrays_at(dimensions)
+
+    def with_one(z: Any, data: Any) -> Any:
+        return function(z, *data)
+
+    def with_two(z: Any, data: Any) -> Any:
+        return function(z[:first_length], z[first_length:], *data)
+
+    evaluate = numba.njit(with_two if has_second else with_one, inline="always")
+
+    def density(size: Any, x: Any, gradient: Any, value: Any, table: Any) -> int:
+        """``table`` starts with the length of a point. nutpie passes one point, and a scan passes many end to end."""
+        length, data = numba.carray(table, 1, np.int64)[0], arrays_at(table)
+        for point in range(np.int64(size) // length):
+            z = numba.carray(x, size)[point * length : (point + 1) * length]
+            try:
+                results = evaluate(z, data)
+            except Exception:
+                return 1
+            value[point] = total = results[0].item()
+            for i in range(length):
+                gradient[i] = results[1][i] if i < first_length or not has_second else results[-1][i - first_length]
+                total += gradient[i]
+            if np.int64(size) == length and not np.isfinite(total):
+                return 3
+        return 0
+
+    def expand(size: Any, expanded_size: Any, x: Any, expanded: Any, table: Any) -> int:
+        for i in range(size):
+            expanded[i] = x[i]
+        return 0
+
+    size, doubles, anything = numba.uint64, numba.types.CPointer(numba.double), numba.types.voidptr
+    return (
+        numba.cfunc(numba.int64(size, doubles, doubles, doubles, anything))(density),
+        numba.cfunc(numba.int64(size, size, doubles, doubles, anything))(expand),
+    )
+
+
+_functions: dict[Hashable, Any] = {}
+
+
+@contextlib.contextmanager
+def _compiling_each_operation_once() -> Iterator[None]:
+    """PyTensor makes a new function for every node, and Numba would compile each. Equal nodes share one instead."""
+    from pytensor.link.numba.dispatch import basic
+
+    def shared(op: Any, node: Any = None, **options: Any) -> tuple[Any, str | None]:
+        function, key = basic.numba_funcify_and_cache_key(op, node=node, **options)
+        if key is None or node is None:
+            return function, None
+        return _functions.setdefault((key, *(x.type for x in (*node.inputs, *node.outputs))), function), key
+
+    original, basic.numba_funcify_ensure_cache = basic.numba_funcify_ensure_cache, shared
+    try:
+        yield
+    finally:
+        basic.numba_funcify_ensure_cache = original
+
+
 def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
     """Compile the log density and gradient of a graph from ``graphs.marginal``, given the names of its data."""
     import numba
     import pytensor
-    from nutpie.compile_pymc import address_as_void_pointer
     from pytensor.graph import clone_replace, rewrite_graph
 
     free, data = graph.value_vars, [graph[name].type() for name in names]
     density: Any = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
     density = rewrite_graph(density, include=["canonicalize", "stabilize", "local_remove_check_parameter"])
-    # PyTensor's own cache would only add to the time, since the whole result is stored.
-    with pytensor.config.change_flags(numba__cache=False):
+    # PyTensor's own cache would only add to the time, since the whole result is stored. So would checks of our shapes.
+    with pytensor.config.change_flags(numba__cache=False), _compiling_each_operation_once():
         outputs: Any = [density, *(pytensor.grad(density, variable) for variable in free)]
-        function: Any = pytensor.function([*free, *data], outputs, mode="NUMBA", on_unused_input="ignore")
-
+        mode = pytensor.compile.get_mode("NUMBA").including("local_remove_all_assert")
+        function: Any = pytensor.function([*free, *data], outputs, mode=mode, on_unused_input="ignore")
+    inner = numba.njit(function.vm.jit_fn.py_func, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
     # Only the last free variable may have a length that is not known yet.
-    split = free[0].type.shape[0]
-    arguments = ["z"] if len(free) == 1 else [f"z[:{split}]", f"z[{split}:]"]
-    gradients, entries = ["results[1]"], 1
-    if len(free) == 2:
-        # Numba can loop over a tuple only if its arrays have one layout.
-        gradients = ["np.ascontiguousarray(results[1])", "np.ascontiguousarray(results[2])"]
-    for variable in data:
-        shape = "".join(f"table[{entries + 1 + axis}], " for axis in range(variable.ndim))
-        arguments.append(f"carray(pointer(table[{entries}]), ({shape}), np.float64)")
-        entries += 1 + variable.ndim
-    is_short = len(arguments) <= MOST_ARGUMENTS
-    if not is_short:
-        arguments = ["*" + " + ".join(f"({', '.join(some)},)" for some in batched(arguments, MOST_ARGUMENTS))]
-    inner = numba.njit(function.vm.jit_fn.py_func, inline="always" if is_short else "never")
-    scope = {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer, "function": inner}
-    exec(DENSITY.format(entries=entries, gradients=", ".join(gradients), arguments=", ".join(arguments)), scope)
-    size, doubles, anything = numba.uint64, numba.types.CPointer(numba.double), numba.types.voidptr
-    callbacks: Any = (
-        numba.cfunc(numba.int64(size, doubles, doubles, doubles, anything))(scope["density"]),
-        numba.cfunc(numba.int64(size, size, doubles, doubles, anything))(scope["expand"]),
-    )
+    first_length, dimensions = free[0].type.shape[0] or 0, [variable.ndim for variable in data]
+    callbacks = _callbacks(inner, first_length, len(free) == 2, dimensions)
     return pickle.dumps([(c.native_name, _object_code(c._library)) for c in callbacks])
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 from hiermodels.data.layout import Effect
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
-from hiermodels.parameters import Points
+from hiermodels.parameters import Points, take
 from hiermodels.questions import scale as scales
 from hiermodels.questions import summaries
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
-SHRINKAGE_POINTS = 1000
+SHRINKAGE_POINTS = 100
 OWN_COLUMNS = (*ladder.FIVE, "observed", "shrinkage", "parameter", "p_effect")
 
 
@@ -52,10 +52,12 @@ def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
     def average() -> np.ndarray:
         if conditional.has_marginals:
             return ladder.average(solution.source, len(groups), given, conditional.coupled)
-        # Here every point is costly, so one rule serves.
-        rule = solution.source.affordable(SHRINKAGE_POINTS)
-        parts = arrays.chunks(len(groups), len(rule.point_weights))
-        return np.concatenate([rule.point_weights @ given(rule.points, np.arange(len(groups))[part]) for part in parts])
+        # Here every point is costly. Shrinkage goes mostly with the spread, so a few points across its range serve.
+        rule, spread = solution.source.full, effect.own.spread or solution.parameters.spreads[0]
+        order, count = np.argsort(rule.points[spread], kind="stable"), min(SHRINKAGE_POINTS, len(rule.weights))
+        chosen = order[np.searchsorted(np.cumsum(rule.weights[order]), (np.arange(count) + 0.5) / count)]
+        points, parts = take(rule.points, chosen), arrays.chunks(len(groups), count)
+        return np.concatenate([given(points, np.arange(len(groups))[part]).mean(axis=0) for part in parts])
 
     return solution.cached(("shrinkage", effect), average)[codes]
 

@@ -55,7 +55,8 @@ class Density:
         for index, root in enumerate(joint_roots):
             effects = [self.terms[bounds[index] + k : bounds[index + 1] : len(root)] for k in range(len(root))]
             self.log_prior += log_normal_density(root, effects).sum()
-        self.log_prior += coefficient_priors.expression(inputs["coefficient_priors"], self.terms[bounds[-1] :])
+        distances = affine(inputs, "prior_distances", self.terms)
+        self.log_prior += coefficient_priors.of_distances(distances, inputs["prior_freedom"])
 
     def _roots(self, values: Variables) -> list[small.Matrix]:
         roots, sds = [], iter(range(sum(place.effects for place in self.layout.places)))
@@ -73,8 +74,8 @@ class Density:
         spreads = pt.stack([*(entry for root in roots for row in root for entry in row), *self.own])
         precisions = whitening.precisions(self.root, _entries(inputs["noise"], len(self.root)), joint_roots)
         matrix = affine(inputs, "matrix", pt.concatenate([pt.atleast_1d(entry) for entry in precisions]))
-        changes = affine(inputs, "along_stretch", z), pt.tanh(affine(inputs, "spread_change", spreads))
-        z = z + affine(inputs, "stretch_and_drift", pt.concatenate(changes))
+        drift = affine(inputs, "drift", pt.tanh(affine(inputs, "spread_change", spreads)))
+        z = z + affine(inputs, "stretch", affine(inputs, "along_stretch", z)) + drift
         moves, log_determinant = from_standard_normal(matrix, z, inputs["starts"], inputs["below"], inputs["targets"])
 
         along = affine(inputs, "along_bends", moves)

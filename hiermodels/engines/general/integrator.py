@@ -16,6 +16,7 @@ from hiermodels.engines.general.tables import Tables
 from hiermodels.engines.general.whitening import Shift, Whitening
 from hiermodels.errors import DataError, listing
 from hiermodels.maths import arrays, small
+from hiermodels.maths.affine import Affine
 from hiermodels.parameters import Parameters, Points, take
 from hiermodels.populations.shapes import Shape
 
@@ -211,7 +212,8 @@ class GeneralIntegrator(Integrator):
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         layout, inputs = self.layout, self.whitening.graph_inputs() | self.route.graph_inputs()
-        inputs["coefficient_priors"] = layout.coefficient_priors.table
+        table = layout.coefficient_priors.table
+        inputs |= {"prior_freedom": table[:, 0]} | Affine.of(table[:, 2:], table[:, 1]).graph_inputs("prior_distances")
         inputs["term_bounds"] = np.array([*(place.first_term for place in layout.joint), layout.joint_effects])
         inputs["sds"] = np.concatenate([self.population.sds[place.factor.name] for place in layout.places])
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
@@ -291,12 +293,15 @@ class GeneralIntegrator(Integrator):
     ) -> np.ndarray:
         """The largest factor's effects from their conditional distribution, with shape (points, levels, effects)."""
         asked = self.layout.of_levels(levels)
+        stand_ins = self.stand_ins.of_levels(levels)
         pieces = arrays.chunks(len(terms), len(asked.rows) + len(levels))
         seeds = rng.integers(2**63, size=len(pieces))
 
         def draw(index: int) -> np.ndarray:
             some, own_rng = pieces[index], np.random.default_rng(seeds[index])
             integrand = asked.integrand(spreads[some], terms[some])
+            located = Located.at(integrand.root, stand_ins.information, stand_ins.scores(terms[some]))
+            integrand = replace(integrand, start=np.array(small.solve_transposed(*located)))
             u = quadrature.integrate(integrand, self.shape, DRAWING_DEPTH, own_rng).draw(own_rng)
             return np.stack(small.apply(integrand.root, u), axis=-1)
 

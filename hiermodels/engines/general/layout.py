@@ -141,7 +141,7 @@ class TermLayout:
             places = place.first_term + place.factor.codes[source, None] * place.effects + np.arange(place.effects)
             entries = self.columns(place).ravel(), places.ravel(), place.effects * np.arange(len(source) + 1)
             effects += sparse.csr_array(entries, effects.shape)
-        return Affine(self.merged.offset, self.regression.columns[source] @ self.to_user, effects)
+        return Affine(self.merged.offset, (self.to_user.T @ self.regression.columns[source].T).T, effects)
 
     @cached_property
     def design(self) -> sparse.csr_array:

@@ -18,28 +18,45 @@ from numba.np.unsafe import ndarray as numba_arrays
 from pytensor.link.numba.dispatch import numba_funcify
 
 from hiermodels.families.base import Family
-from hiermodels.graphs.ops.loop import ANY_ORDER, Step
+from hiermodels.graphs.ops.loop import ANY_ORDER, JIT, Step
 from hiermodels.maths import vectorised
 
+uint64: Any = numba.uint64
 to_fixed_tuple: Any = numba_arrays.to_fixed_tuple
+# The columns of ``rows``. From ``COLUMNS`` on, they are the largest factor's, and then the same times the repeats.
+OUTCOME, SIZE, REPEATS, COLUMNS = range(4)
 # Counting references to the arrays would cost more than a small level's arithmetic.
 HELPER = ANY_ORDER | {"forceinline": True, "_nrt": False}
 
 
 @register_jitable(**HELPER)
-def _predict(predictors: np.ndarray, eta: float, columns: np.ndarray, effects: np.ndarray, level: int) -> None:
-    for k in range(len(predictors)):
-        predictors[k] = eta + columns[0] * effects[0, level, k]
-    for a in range(1, len(columns)):
-        for k in range(len(predictors)):
-            predictors[k] += columns[a] * effects[a, level, k]
+def _lay_out(pairs: np.ndarray, rows: np.ndarray, eta: np.ndarray, effects: np.ndarray) -> None:
+    """The outcome, the size and the predictor for each pair of a level's rows and nodes."""
+    nodes = uint64(effects.shape[1])
+    for i in range(uint64(len(eta))):
+        outcome, size, column = rows[i, OUTCOME], rows[i, SIZE], rows[i, COLUMNS]
+        for k in range(nodes):
+            pairs[0, i * nodes + k], pairs[1, i * nodes + k] = outcome, size
+            pairs[2, i * nodes + k] = eta[i] + column * effects[0, k]
+        for a in range(1, len(effects)):
+            for k in range(nodes):
+                pairs[2, i * nodes + k] += rows[i, COLUMNS + a] * effects[a, k]
 
 
 @register_jitable(**HELPER)
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    total = 0.0
-    for k in range(len(values)):
-        total += values[k] * weights[k]
+def _add_rows(totals: np.ndarray, values: np.ndarray, factors: np.ndarray) -> None:
+    """To each node's total, its values times each row's factor."""
+    nodes = uint64(len(totals))
+    for i in range(uint64(len(factors))):
+        for k in range(nodes):
+            totals[k] += factors[i] * values[i * nodes + k]
+
+
+@register_jitable(**HELPER)
+def _row_mean(values: np.ndarray, row: int, weights: np.ndarray) -> float:
+    total, nodes = 0.0, uint64(len(weights))
+    for k in range(nodes):
+        total += weights[k] * values[uint64(row) * nodes + k]
     return total
 
 
@@ -68,36 +85,43 @@ def _row_function(family: Family, own_count: int) -> Callable[..., Any]:
 
 @cache
 def _kernel(family: Family, own_count: int) -> Callable[..., Any]:
-    row_function = _row_function(family, own_count)
+    row_function, has_own = _row_function(family, own_count), bool(family.priors)
 
-    def level_sums(eta: Any, effects: Any, log_weights: Any, own: Any, rows: Any, columns: Any, counts: Any) -> Any:
+    @register_jitable(**JIT, _nrt=False)
+    def evaluate(results: Any, pairs: Any, count: int, own: Any) -> None:
+        for m in range(count):
+            found = row_function(pairs[0, m], pairs[1, m], pairs[2, m], *own)
+            for part in range(2 + own_count):
+                results[part, m] = found[part]
+
+    @register_jitable(**JIT, _nrt=False)
+    def sum_levels(inputs: Any, own: Any, gradients: Any, pairs: Any, results: Any) -> float:
+        (eta, effects, rows, counts), (of_eta, of_effects, weights, of_own) = inputs, gradients
+        total, first = 0.0, 0
+        for j in range(len(counts)):
+            end = first + int(counts[j])
+            _lay_out(pairs, rows[first:end], eta[first:end], effects[j])
+            evaluate(results, pairs, (end - first) * weights.shape[1], own)
+            _add_rows(weights[j], results[0], rows[first:end, REPEATS])
+            total += _normalise(weights[j])
+            for i in range(first, end):
+                of_eta[i] = rows[i, REPEATS] * _row_mean(results[1], i - first, weights[j])
+                for part in range(own_count if has_own else 0):
+                    of_own[part] += rows[i, REPEATS] * _row_mean(results[2 + part], i - first, weights[j])
+            for a in range(effects.shape[1]):
+                _add_rows(of_effects[j, a], results[1], rows[first:end, COLUMNS + effects.shape[1] + a])
+                for k in range(weights.shape[1]):
+                    of_effects[j, a, k] *= weights[j, k]
+            first = end
+        return total
+
+    def level_sums(eta: Any, effects: Any, log_weights: Any, own: Any, rows: Any, counts: Any, longest: Any) -> Any:
         """The sum, and then its gradient in each of the first four inputs."""
-        total, of_eta, of_effects, of_own = np.zeros(1), np.empty(len(eta)), np.zeros(effects.shape), np.zeros(len(own))
-        weights, parameters, nodes = log_weights.copy(), to_fixed_tuple(own, own_count), log_weights.shape[1]
-        longest, first = 0, 0
-        for j in range(len(counts)):
-            longest = max(longest, int(counts[j]))
-        # For each of one level's rows: the density, its score and its other derivatives, at every node.
-        at_nodes = np.empty((longest, 2 + own_count, nodes))
-        for j in range(len(counts)):
-            for i in range(int(counts[j])):
-                _predict(at_nodes[i, 0], eta[first + i], columns[first + i], effects, j)
-                outcome, size, repeats = rows[first + i, 0], rows[first + i, 1], rows[first + i, 2]
-                for k in range(nodes):
-                    results = row_function(outcome, size, at_nodes[i, 0, k], *parameters)
-                    weights[j, k] += repeats * results[0]
-                    for part in range(1, 2 + own_count):
-                        at_nodes[i, part, k] = repeats * results[part]
-            total[0] += _normalise(weights[j])
-            for i in range(int(counts[j])):
-                of_eta[first + i] = _mean(at_nodes[i, 1], weights[j])
-                for part in range(own_count):
-                    of_own[part] += _mean(at_nodes[i, 2 + part], weights[j])
-                for a in range(len(effects)):
-                    for k in range(nodes):
-                        of_effects[a, j, k] += columns[first + i, a] * weights[j, k] * at_nodes[i, 1, k]
-            first += int(counts[j])
-        return total, of_eta, of_effects, weights, of_own
+        gradients = np.empty(len(eta)), np.zeros(effects.shape), log_weights.copy(), np.zeros(len(own))
+        room = int(longest[0]) * log_weights.shape[1]
+        inputs = np.ascontiguousarray(eta), np.ascontiguousarray(effects), rows, counts
+        work = np.empty((3, room)), np.empty((2 + own_count, room))
+        return (np.full(1, sum_levels(inputs, to_fixed_tuple(own, own_count), gradients, *work)), *gradients)
 
     return level_sums
 
@@ -113,5 +137,6 @@ def level_sums(
     # Numba has no use for an empty tuple, so a family with no parameters gets one that it ignores.
     own = own or [1.0]
     step = Step(_kernel(family, len(own)), [1, 1, 3, 2, 1], _backward)
-    rows = inputs["rows"], inputs["level_columns"], inputs["counts"]
-    return step(eta, pt.stack(effects), log_weights, pt.stack(own).astype("float64"), *rows)[0].sum()
+    step.variant = family.name
+    rows = inputs["rows"], inputs["counts"], inputs["longest"]
+    return step(eta, pt.stack(effects, axis=1), log_weights, pt.stack(own).astype("float64"), *rows)[0].sum()

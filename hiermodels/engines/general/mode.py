@@ -146,6 +146,11 @@ class Local:
         return self.layout.rows.columns[: self.layout.by_level].T @ self.root
 
     @cached_property
+    def level_means(self) -> np.ndarray:
+        """Of the standardised effects. Taken from the scores, they are exactly zero where a level has no data."""
+        return self.layout.rows.sum(self.scores * self._own.T).T
+
+    @cached_property
     def level_information(self) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues and eigenvectors of each level's information about its standardised effects."""
         products = self.weights * self._own.T[:, None] * self._own.T

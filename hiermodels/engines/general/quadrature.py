@@ -24,6 +24,8 @@ from hiermodels.maths import arrays, newton, small
 from hiermodels.populations.shapes import NORMAL, Shape
 
 USUAL_DEPTH = 11.0
+# A random shift averages out nearly all of the error that comes from a lattice's spacing, so a coarse one serves.
+SHIFTED_DEPTH = 5.0
 MOST_STEPS = 200
 # A Newton step that moves no predictor by more than 1.79 always climbs, since a weight changes by at most e^step.
 LONGEST_STEP = 1.5
@@ -36,12 +38,16 @@ LEAST_SCALE = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """``eta`` (points, rows) lacks the levels' own effects. ``root`` has shape (effects, effects, points, 1)."""
+    """``eta`` (points, rows) lacks the levels' own effects. ``root`` has shape (effects, effects, points, 1).
+
+    The search for each level's peak begins at its ``start``, or at zero.
+    """
 
     rows: LevelRows
     eta: np.ndarray
     root: np.ndarray
     own: np.ndarray
+    start: np.ndarray | float = 0.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,7 +98,8 @@ def _derivatives(integrand: Integrand, u: np.ndarray, lower: small.Matrix) -> tu
 def peak(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
     """Each level's mode under a normal population, and the curvature there."""
     effects = len(integrand.root)
-    mode, precision = np.zeros((effects, *integrand.shape)), _identity(effects) + np.zeros(integrand.shape)
+    mode = integrand.start + np.zeros((effects, *integrand.shape))
+    precision = _identity(effects) + np.zeros(integrand.shape)
     levels, part = np.arange(integrand.rows.levels), integrand
     for _ in range(MOST_STEPS):
         # The differences span no more than an sd, nor more than a half on the link scale.
@@ -233,7 +240,8 @@ def on_nodes(integrand: Integrand, population: Shape, u: np.ndarray, log_weights
     return Integrals(integrand, population, [Batch(np.arange(integrand.rows.levels), u, np.exp(heights - top))], top)
 
 
-def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray) -> Integrals:
+def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: float) -> Integrals:
+    """``depth`` sets the spacing. The lattice grows until its edge is below exp(−``reach``) of its top."""
     effects, (mode, precision) = len(integrand.root), peak(integrand)
     for_cliff = np.minimum((depth / 10.4) ** 2, (MOST_STEPS / 7) ** 2 / (1 + np.trace(integrand.reach)))
     lower = small.cholesky((depth + 0.7) / (2 * np.pi**2) * precision + for_cliff * integrand.reach)
@@ -241,7 +249,12 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray) -> Integr
     steps = np.array(small.solve_transposed(lower, _identity(effects) + np.zeros(integrand.shape)))
     origin, batches, top = mode + np.array(small.apply(steps, shift)), [], None
     for side in (1, -1):
-        levels, part, inner, outer = np.arange(integrand.rows.levels), integrand, -1.0, np.ceil(depth / np.pi) + 0.5
+        levels, part, inner, outer = (
+            np.arange(integrand.rows.levels),
+            integrand,
+            -1.0,
+            np.floor(np.sqrt(depth * reach) / np.pi) + 1.5,
+        )
         while outer < MOST_STEPS:
             z = nodes.lattice_ring(effects, side, inner, outer)
             u = origin[:, None, :, levels] + np.einsum("abpl,bk->akpl", steps[..., levels], z)
@@ -249,15 +262,15 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray) -> Integr
             top = heights.max(axis=0) if top is None else top
             batches.append(Batch(levels, u, np.exp(heights - top[:, levels])))
             at_edge = batches[-1].weights[np.linalg.norm(z, axis=0) > outer - 1]
-            if not len(still := np.flatnonzero((at_edge > np.exp(2 - depth)).any(axis=(0, 1)))):
+            if not len(still := np.flatnonzero((at_edge > np.exp(2 - reach)).any(axis=(0, 1)))):
                 break
-            levels, part, inner, outer = levels[still], part.of_levels(still), outer, np.ceil(1.25 * outer) + 0.5
+            levels, part, inner, outer = levels[still], part.of_levels(still), outer, np.floor(1.25 * outer + 0.5) + 0.5
     log_cell = -np.log(small.determinant(lower)) - effects * np.log(2 * np.pi) / 2
     return Integrals(integrand, NORMAL, batches, top + log_cell)
 
 
 def _between_peaks(integrand: Integrand, population: Shape, depth: float, shift: np.ndarray) -> Integrals:
-    mode, precision = peak(replace(integrand, root=np.full_like(integrand.root, nodes.WIDE_SD)))
+    mode, precision = peak(replace(integrand, root=np.full_like(integrand.root, nodes.WIDE_SD), start=0.0))
     scale = np.maximum(integrand.root[0, 0], LEAST_SCALE) / nodes.WIDE_SD
     sd = (precision[0, 0] + integrand.rows.reach[0, 0] * nodes.WIDE_SD**2) ** -0.5
     rule = nodes.TwoPeaks(mode[0] / scale, sd / scale, nodes.tail_reach(population, integrand.rows.is_bounded))
@@ -277,7 +290,7 @@ def integrate(
     if population.freedom < np.inf:
         return _between_peaks(integrand, population, depth, shift)
     if effects <= 2:
-        return _on_lattice(integrand, depth, shift)
+        return _on_lattice(integrand, depth if rng is None else SHIFTED_DEPTH, shift, depth)
     (mode, precision), rule = peak(integrand), nodes.scattered_rule(effects)
     lower = small.cholesky(precision)
     u = _around(mode, lower, rule.nodes[:, :, None, None])

@@ -115,6 +115,8 @@ class Summed(Sampled):
     def graph_inputs(self) -> dict[str, np.ndarray]:
         rows = self.layout.rows
         inputs = self._level_inputs() | self.layout.predictor.graph_inputs("predictor") | self._rule._asdict()
-        inputs |= {"rows": np.column_stack([rows.outcome, rows.size, rows.repeats])}
-        inputs |= {"level_columns": rows.columns.T, "counts": rows.counts}
+        inputs["rows"] = np.column_stack(
+            [rows.outcome, rows.size, rows.repeats, *rows.columns, *rows.repeats * rows.columns]
+        )
+        inputs |= {"counts": rows.counts, "longest": rows.counts.max(keepdims=True)}
         return inputs | ({"level_reach": self._level_reach} if self.population.freedom < np.inf else {})

@@ -28,6 +28,12 @@ class StandIns(NamedTuple):
     information: np.ndarray
     score: Affine
 
+    def of_levels(self, levels: np.ndarray) -> "StandIns":
+        effects, _, count = self.information.shape
+        return StandIns(
+            self.information[..., levels], self.score[(levels + count * np.arange(effects)[:, None]).ravel()]
+        )
+
     def scores(self, terms: np.ndarray) -> np.ndarray:
         """With shape (effects, points, levels)."""
         return self.score(terms).reshape(len(terms), *self.information.shape[1:]).swapaxes(0, 1)

@@ -118,7 +118,7 @@ class Whitening:
         learnt = middle.level_matrices(sizes / (1 + sizes))
         left = middle.level_matrices(1 / (1 + sizes))
         to_design = middle.level_matrices((sizes * (1 + sizes)) ** -0.5)
-        residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.integrals.means[:, 0].T)
+        residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.level_means)
         classes = np.digitize(sizes.sum(axis=1), INFORMATION_CLASSES)
         for value in np.unique(classes):
             chosen, positions = np.flatnonzero(classes == value), 1 + value + CLASSES * np.arange(effects**2)
@@ -261,7 +261,8 @@ class Whitening:
             "matrix": self._assembly,
             "spread_change": self.spread_change,
             "along_stretch": Affine.of(self.stretch),
-            "stretch_and_drift": Affine.of(np.vstack([self.stretch, self.drift]).T),
+            "stretch": Affine.of(self.stretch.T),
+            "drift": Affine.of(self.drift.T),
             "along_bends": Affine.of(self.skew.duals),
             "bent_axes": Affine.of(self.skew.axes.T, self.centre),
         }

@@ -27,6 +27,8 @@ class Loop(Op):
     """A sum, whose result has one entry and whose derivative has the first input's shape."""
 
     __props__ = ("kernel",)
+    variant = ""
+    """Tells apart kernels that were generated from one piece of source."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.default_output = kernel, 0
@@ -101,4 +103,4 @@ _compiled: dict[Kernel, Any] = {}
 def _to_numba(op: Loop, node: Any = None, **options: Any) -> tuple[Any, str]:
     if op.kernel not in _compiled:
         _compiled[op.kernel] = numba.njit(op.kernel, **JIT)
-    return _compiled[op.kernel], fingerprint.of_kernel(op.kernel)
+    return _compiled[op.kernel], op.variant + fingerprint.of_kernel(op.kernel)
