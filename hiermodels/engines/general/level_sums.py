@@ -76,10 +76,19 @@ def _normalise(weights: np.ndarray) -> float:
 
 def _row_function(family: Family, own_count: int) -> Callable[..., Any]:
     """From a row's outcome, size, predictor and ``own``: its log density, and the derivatives in the last two."""
-    outcome, size, eta, *own = inputs = [ps.float64() for _ in range(3 + own_count)]
+    # Differentiated as tensors, since PyTensor's rule for its scalars gets a product such as x * x wrong.
+    outcome, size, eta, *own = tensors = [pt.dscalar() for _ in range(3 + own_count)]
     value = family.log_density(outcome, size, eta, own)
     gradient: Any = pytensor.grad(value, [eta, *own], disconnected_inputs="ignore")
-    composite = ps.Composite(inputs, [value, *(ps.cast(x, "float64") for x in gradient)])
+    inputs = [ps.float64() for _ in tensors]
+
+    @cache
+    def as_scalar(x: Any) -> Any:
+        if x.owner:
+            return x.owner.op.scalar_op(*map(as_scalar, x.owner.inputs))
+        return inputs[tensors.index(x)] if x in tensors else ps.constant(x.data)
+
+    composite = ps.Composite(inputs, [ps.cast(as_scalar(x), "float64") for x in (value, *gradient)])
     return numba.njit(numba_funcify(composite, composite.make_node(*inputs)).py_func, **vectorised.INLINED)
 
 

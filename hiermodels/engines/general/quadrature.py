@@ -95,8 +95,8 @@ def _derivatives(integrand: Integrand, u: np.ndarray, lower: small.Matrix) -> tu
     return gradient, curvature
 
 
-def peak(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's mode under a normal population, and the curvature there."""
+def peak(integrand: Integrand, tolerance: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
+    """Each level's mode under a normal population, and the curvature within ``tolerance`` of it on the link scale."""
     effects = len(integrand.root)
     mode = integrand.start + np.zeros((effects, *integrand.shape))
     precision = _identity(effects) + np.zeros(integrand.shape)
@@ -110,7 +110,9 @@ def peak(integrand: Integrand) -> tuple[np.ndarray, np.ndarray]:
         step = np.array(small.solve(small.cholesky(precision[..., levels]), gradient))
         move = np.sqrt(np.abs(small.dot(step, small.apply(part.reach, step))))
         mode[..., levels] += step / np.maximum(move / LONGEST_STEP, 1)
-        unsettled = (move > 0.5) | (small.dot(step, gradient) > 1) | (np.trace(curvature) > 4 * effects)
+        unsettled = (
+            (move > tolerance) | (small.dot(step, gradient) > 2 * tolerance) | (np.trace(curvature) > 4 * effects)
+        )
         if not len(still := np.flatnonzero(unsettled.any(axis=0))):
             break
         levels, part = levels[still], part.of_levels(still)
@@ -242,7 +244,7 @@ def on_nodes(integrand: Integrand, population: Shape, u: np.ndarray, log_weights
 
 def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: float) -> Integrals:
     """``depth`` sets the spacing. The lattice grows until its edge is below exp(−``reach``) of its top."""
-    effects, (mode, precision) = len(integrand.root), peak(integrand)
+    effects, (mode, precision) = len(integrand.root), peak(integrand, 0.5 if depth == reach else 3.0)
     for_cliff = np.minimum((depth / 10.4) ** 2, (MOST_STEPS / 7) ** 2 / (1 + np.trace(integrand.reach)))
     lower = small.cholesky((depth + 0.7) / (2 * np.pi**2) * precision + for_cliff * integrand.reach)
     # The lattice's basis, as the columns of a matrix.

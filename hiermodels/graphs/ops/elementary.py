@@ -42,7 +42,6 @@ class Log1p(_Function):
 
 def _register(general: Any, scalar: Any, compiled: Any) -> None:
     register_funcify_and_cache_key(scalar)(lambda op, **options: (compiled, fingerprint.of_kernel(compiled)))
-    general.register(ps.ScalarVariable, scalar())
     general.register(TensorVariable, Elemwise(scalar()))
 
 

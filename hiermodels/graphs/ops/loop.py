@@ -5,6 +5,7 @@ compiles it into the graph's machine code. Without Numba it runs as it is, which
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numba
@@ -69,8 +70,13 @@ class Map(Loop):
         return (cotangent * derivative).sum(axis=1)
 
 
+@cache
+def _callable_from_python(kernel: Kernel) -> Kernel:
+    return numba.njit(kernel, error_model="numpy")
+
+
 class Step(Loop):
-    """A kernel that returns arrays with these numbers of ``dimensions``.
+    """A kernel, always compiled, that returns arrays with these numbers of ``dimensions``.
 
     ``backward`` takes the inputs, the outputs and their cotangents, and gives the cotangents of the leading inputs.
     """
@@ -86,7 +92,7 @@ class Step(Loop):
         return Apply(self, [pt.as_tensor(x) for x in inputs], outputs)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
-        results = self.kernel(*inputs)
+        results = _callable_from_python(self.kernel)(*inputs)
         for output, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             output[0] = result
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from test_quadrature import SCALAR, VECTOR, build, effects_query, rows_distribution, simulate
+from test_general import SCALAR, VECTOR, build, effects_query, rows_distribution, simulate
 
 import hiermodels as hm
 from hiermodels.inference import nuts

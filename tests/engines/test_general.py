@@ -8,13 +8,18 @@ from scipy import optimize, special, stats
 from hiermodels import priors
 from hiermodels.data.formula import FormulaDesign, read
 from hiermodels.data.query import Pick, Query
-from hiermodels.engines import general as quadrature
-from hiermodels.engines.general import layout, mode, whitening
+from hiermodels.engines import general
+from hiermodels.engines.general import layout, mode, routes, whitening
 from hiermodels.engines.general.integrator import TERMS
 from hiermodels.errors import DataError, ImproperPosteriorError
+from hiermodels.families import FAMILIES
 from hiermodels.inference import nuts, sampling
 from hiermodels.maths import warp
 from hiermodels.parameters import take
+from hiermodels.populations.shapes import NORMAL
+from hiermodels.populations.student_t import StudentTShape
+
+COUNTS = ["binomial", "poisson", "negative_binomial"]
 
 
 def simulate(family, groups=6, rows=4, tau=0.8, centre=0.0, size=3.0, seed=0):
@@ -35,8 +40,8 @@ def regression_of(table, formula, family):
         return design.regression(size) if family == "binomial" else design.regression(None, np.log(size))
 
 
-def build(table, formula, family, given=None):
-    return quadrature.build(regression_of(table, formula, family), family, given or {})
+def build(table, formula, family, given=None, shape=NORMAL):
+    return general.build(regression_of(table, formula, family), FAMILIES[family], given or {}, shape)
 
 
 def rows_distribution(family, table, eta, dispersion=None):
@@ -110,11 +115,11 @@ def test_levels_match_a_fine_grid(name):
         assert len(np.unique(draws[:, level])) == count
 
 
-@pytest.mark.parametrize("family", quadrature.FAMILIES)
+@pytest.mark.parametrize("family", COUNTS)
 def test_density_is_prior_times_likelihood_times_jacobian(family):
     table = simulate(family)
     table = pd.concat([table, table.iloc[:7]], ignore_index=True)
-    integrator, _ = build(table, "y ~ x + (1 | g)", family)
+    integrator = build(table, "y ~ x + (1 | g)", family)[0].marginalised()
     u = np.random.default_rng(0).normal(0, 0.7, integrator.parameters.dimensions)
     nearby = u + 1e-6 * np.vstack([np.zeros(len(u)), np.eye(len(u))])
     points = integrator.points(integrator.parameters.constrain(nearby))
@@ -126,7 +131,29 @@ def test_density_is_prior_times_likelihood_times_jacobian(family):
     assert integrator.log_posterior(u[None])[0] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("family", COUNTS)
+def test_density_with_sampled_effects_is_the_joint_one_times_the_jacobian(family):
+    table = simulate(family, size=12)
+    integrator, _ = build(table, "y ~ x + (x || g)", family)
+    u = np.random.default_rng(0).normal(0, 0.7, integrator.parameters.dimensions)
+    nearby = u + 1e-6 * np.vstack([np.zeros(len(u)), np.eye(len(u))])
+    points, names = integrator.points(integrator.parameters.constrain(nearby)), integrator.parameters.names
+    effects = integrator.named_free(nearby)["effects|g"]
+    reported = np.column_stack([*(points[name] for name in names), effects.reshape(len(nearby), -1)])
+    at, sd = dict(zip(names, reported[0], strict=False)), table["x"].std(ddof=0)
+    expected = np.linalg.slogdet((reported[1:] - reported[0]) / 1e-6)[1] + stats.t.logpdf(at["x"], 3, 0, 2.5 / sd)
+    expected += np.log(sd) - at["tau[1|g]"] - sd * at["tau[x|g]"] - at.get("dispersion", 0)
+    expected += stats.norm.logpdf(effects[0], 0, [at["tau[1|g]"], at["tau[x|g]"]]).sum()
+    intercept, slope = (effects[0] + [at["Intercept"], at["x"]])[table["g"]].T
+    rows = rows_distribution(family, table, intercept + slope * table["x"].to_numpy(), at.get("dispersion"))
+    assert integrator.log_posterior(u[None])[0] == pytest.approx(expected + rows.logpmf(table["y"]).sum(), abs=1e-4)
+
+
 GRAPH_CASES = {
+    "summed": ("negative_binomial", "y ~ x + (1 | g) + (1 | c)", {}),
+    "summed slopes": ("poisson", "y ~ x + (x | g)", {}),
+    "heavy tails": ("poisson", "y ~ x + (1 | g)", {}),
+    "tables": ("binomial", "y ~ x + w + (1 | g)", {}),
     "slopes": ("binomial", "y ~ x + (x | g)", {}),
     "nested and crossed": ("negative_binomial", "y ~ x + (1 | g) + (1 | outer) + (x | c)", {}),
     "all sampled": ("poisson", "y ~ x + (x + w | g)", {"Intercept": priors.Normal(1, 2), "x": priors.Flat()}),
@@ -142,17 +169,28 @@ def test_graph_and_gradient_match_numpy(name, monkeypatch):
     from hiermodels.graphs import marginal
 
     family, formula, given = GRAPH_CASES[name]
-    table = simulate(family, **({"groups": 40, "rows": 8, "size": 30} if name == "simplified" else {}))
+    table = simulate(family, **({"groups": 40, "rows": 8, "size": 30} if name in ("simplified", "tables") else {}))
     table["d"] = np.random.default_rng(0).integers(35, size=len(table))
     table["y"] *= 1 + table["d"] % 3 if name == "simplified" else 1
     table["y"] = np.where((name == "separated") & (table["c"] == 0), 0, table["y"])
     if name == "simplified":
         monkeypatch.setattr(whitening, "UPDATES_ANYWAY", 0)
         monkeypatch.setattr(whitening, "UPDATES_A_ROW", 0)
-    integrator, _ = build(table, formula, family, given)
-    integrator.depth, parameters = 20.0, integrator.parameters
-    assert bool(len(integrator.graph_inputs()["stretch"])) == (name == "simplified")
-    assert integrator.graph_inputs()["bends"].any() or name != "separated"
+    monkeypatch.setattr(routes, "suits_nodes", lambda *_: name in ("summed", "summed slopes", "heavy tails"))
+    monkeypatch.setattr(routes, "suits_tables", lambda _: name == "tables")
+    monkeypatch.setattr(routes, "NODE_COUNTS", (128 if name == "heavy tails" else 32,))
+    shape = StudentTShape(3.0) if name == "heavy tails" else NORMAL
+    integrator, _ = build(table, formula, family, given, shape)
+    parameters = integrator.parameters
+    assert isinstance(integrator.route, routes.Tabulated) == (name == "tables")
+    if shape.is_normal:
+        assert bool(len(integrator.whitening.stretch)) == (name == "simplified")
+        assert integrator.whitening.skew.bends.any() or name != "separated"
+
+    def log_posterior(u):
+        corrections = integrator.log_weights(u)
+        return integrator.log_posterior(u) - (0 if corrections is None else corrections)
+
     inputs = integrator.graph_inputs() | {"prior_constants": nuts._prior_constants(parameters)}
     identity = warp.Transport.identity(parameters.transported)._asdict()
     assert not inputs.keys() & identity.keys()
@@ -162,15 +200,16 @@ def test_graph_and_gradient_match_numpy(name, monkeypatch):
     function = pytensor.function(graph.value_vars, outputs, mode=pytensor.compile.Mode("py", None))
 
     u = np.random.default_rng(1).normal(-0.3, 0.6, (2, parameters.dimensions))
-    (first, *slopes), (second, *_) = (function(*np.split(x, [parameters.transported])) for x in u)
-    assert first - second == pytest.approx(-np.diff(integrator.log_posterior(u))[0], abs=1e-5)
+    parts = (np.split(x, [parameters.transported])[: len(graph.value_vars)] for x in u)
+    (first, *gradient), (second, *_) = (function(*x) for x in parts)
+    assert first - second == pytest.approx(-np.diff(log_posterior(u))[0], abs=1e-4 if integrator.is_summed else 1e-8)
     steps = 1e-4 * np.eye(parameters.dimensions)
-    numeric = (integrator.log_posterior(u[0] + steps) - integrator.log_posterior(u[0] - steps)) / 2e-4
-    np.testing.assert_allclose(np.concatenate(slopes), numeric, atol=1e-3)
+    numeric = (log_posterior(u[0] + steps) - log_posterior(u[0] - steps)) / 2e-4
+    np.testing.assert_allclose(np.concatenate(gradient), numeric, atol=1e-3)
 
-    spreads = u[:, : parameters.transported]
+    spreads = u[:, : len(parameters.sampled)]
     np.testing.assert_allclose(integrator.free_from_named(spreads, integrator.named_free(u)), u[:, len(spreads.T) :])
-    again, _ = build(table, formula, family, parameters.priors)
+    again, _ = build(table, formula, family, parameters.priors, shape)
     np.testing.assert_allclose(again.log_posterior(u), integrator.log_posterior(u))
 
 
@@ -187,7 +226,7 @@ def effective_draws(draws):
 
 def fit(integrator):
     sampled = sampling.sample(integrator, sampling.Settings(), 1)
-    assert sampled.diagnostics.ok and sampled.diagnostics.errors["quadrature"] < 0.01
+    assert sampled.diagnostics.ok and sampled.diagnostics.errors.get("quadrature", 0) < 0.01
     return sampled
 
 
@@ -208,6 +247,46 @@ def test_crossed_posterior_matches_importance_sampling_of_the_joint_model():
             assert_mean(draws**power, mean, np.linalg.norm(weights * (prior_draws**power - mean)))
 
 
+def test_tables_give_the_posterior_that_the_rows_give(monkeypatch):
+    """The tables are tilted by 0.3 sds, so that their draws would fail without the weights."""
+    table, formula = simulate("binomial", groups=30, rows=40, size=1), "y ~ x + w + (1 | g)"
+    exact = fit(build(table, formula, "binomial")[0]).points
+    monkeypatch.setattr(routes, "suits_tables", lambda _: True)
+    integrator, _ = build(table, formula, "binomial")
+    integrator.route.tables.shared.dense[0, 1] += 0.3 / (exact["x"].std() * table["x"].std())
+    points = fit(integrator).points
+    for name in ("x", "w", "Intercept", "tau[1|g]"):
+        assert_mean(points[name], exact[name].mean(), exact[name].std() / np.sqrt(effective_draws(exact[name])))
+    monkeypatch.setattr(integrator, "log_weights", lambda u: None)
+    assert fit(integrator).points["x"].mean() - exact["x"].mean() > 0.2 * exact["x"].std()
+
+
+@pytest.mark.parametrize(
+    ("options", "formula", "route"),
+    [
+        ({"groups": 20, "rows": 30}, "y ~ x + (1 | g)", routes.Sampled),
+        ({"groups": 100, "rows": 3, "size": 1, "tau": 3}, "y ~ x + (1 | g)", routes.Summed),
+        ({"groups": 2500, "rows": 2, "size": 20}, "y ~ x + (1 | g)", routes.Summed),
+        ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (1 | g)", routes.Tabulated),
+        ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (1 | g) + (1 | c)", routes.Sampled),
+    ],
+)
+def test_the_route_goes_by_the_data(options, formula, route):
+    assert type(build(simulate("binomial", **options), formula, "binomial")[0].route) is route
+
+
+def test_a_fit_without_the_largest_factor_s_effects_gets_them_from_their_conditional():
+    table = simulate("poisson", size=10)
+    integrator, _ = build(table, "y ~ x + (1 | g)", "poisson")
+    count, at = 4000, SCALAR | {"Intercept": 0.0}
+    spreads, named = np.full((count, 1), np.log(at["tau[1|g]"])), {"coefficients": np.tile([0.0, 0.5], (count, 1))}
+    effects = integrator.named_free(np.hstack([spreads, integrator.free_from_named(spreads, named)]))["effects|g"]
+    for level, own in table.groupby("g"):
+        grid, log_mass = on_a_grid("poisson", own, at)
+        for power in (1, 2):
+            assert_mean(effects[:, level, 0] ** power, special.softmax(log_mass) @ grid[:, 0] ** power)
+
+
 def test_billions_of_trials_match_the_normal_limit():
     table = simulate("binomial", groups=10, rows=1, size=5e9)
     points = fit(build(table, "y ~ 1 + (1 | g)", "binomial")[0]).points
@@ -220,11 +299,11 @@ def test_billions_of_trials_match_the_normal_limit():
 def test_separation_has_a_posterior_but_no_maximum():
     table = simulate("binomial", groups=10, rows=6, size=1)
     table["rare"] = (table["c"] == 0) * 1.0
-    assert quadrature.separated(regression_of(table, "y ~ x + rare + (1 | g)", "binomial"), "binomial") == []
+    assert general.separated(regression_of(table, "y ~ x + rare + (1 | g)", "binomial"), FAMILIES["binomial"]) == []
     table.loc[table["c"] == 0, "y"] = 0
     integrator, _ = build(table, "y ~ x + rare + (1 | g)", "binomial")
     for family in ("binomial", "poisson"):
-        assert quadrature.separated(regression_of(table, "y ~ x + rare + (1 | g)", family), family) == ["rare"]
+        assert general.separated(regression_of(table, "y ~ x + rare + (1 | g)", family), FAMILIES[family]) == ["rare"]
     assert np.quantile(fit(integrator).points["rare"], 0.975) < -2
     with pytest.raises(DataError, match=r"'rare'.*fit\(\)"):
         integrator.maximum_likelihood()
@@ -232,7 +311,7 @@ def test_separation_has_a_posterior_but_no_maximum():
         build(table, "y ~ x + rare + (1 | g)", "binomial", {"rare": priors.Flat()})
 
 
-@pytest.mark.parametrize("family", quadrature.FAMILIES)
+@pytest.mark.parametrize("family", COUNTS)
 def test_maximum_likelihood_matches_brute_force(family):
     table = simulate(family, groups=8, rows=5)
     integrator, _ = build(table, "y ~ x + (1 | g)", family)
@@ -277,7 +356,7 @@ def test_unseen_levels_offsets_and_the_inverse_link():
     assert_mean(deviations[:, 0] * deviations[:, 2], 0)
 
 
-@pytest.mark.parametrize("family", quadrature.FAMILIES)
+@pytest.mark.parametrize("family", COUNTS)
 @pytest.mark.parametrize("tau", [0.05, 0.5, 2.0])
 def test_tails_are_those_of_the_total_and_count_the_observed_value(family, tau):
     table = simulate(family, groups=8, rows=3, tau=1.5, centre=-1.5, size=6)
@@ -302,7 +381,7 @@ def test_three_effects_a_level_are_scored_with_their_effects_integrated_out():
     np.testing.assert_allclose(score.log_predictive, [expected] * 2, atol=0.03)
 
 
-@pytest.mark.parametrize("family", quadrature.FAMILIES)
+@pytest.mark.parametrize("family", COUNTS)
 def test_rows_without_trials_or_exposure_change_nothing(family):
     table = simulate(family)
     empty = table.iloc[:3].assign(n=0.0, y=0, g=[0, 6, 6])
