@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 
 def hyperparameters(hierarchy: "RateHierarchy") -> tuple[dict[str, Any], Any]:
     """The hyperparameters' variables, and each group's shift."""
-    parameters, prior = hierarchy.parameters, hierarchy.integrator.coefficient_prior
+    parameters, prior = hierarchy.parameters, hierarchy.integrator.coefficient_priors
     values = hyperpriors.variables(
         parameters, [name for name in parameters.priors if name not in parameters.coefficients]
     )
     if not parameters.coefficients:
         return values, np.zeros(len(hierarchy.data.labels))
     standardised = pt.zeros(len(prior.mean))
-    if (normal := np.flatnonzero(prior.normal)).size:
-        root = np.linalg.cholesky(prior.covariance)
-        standardised = standardised[normal].set(pm.MvNormal("normal_coefficient", prior.mean[normal], chol=root))
-    if (heavy := np.flatnonzero(~prior.normal)).size:
+    if (normal := np.flatnonzero(prior.nu == np.inf)).size:
+        factor = prior.sd[normal, None] * prior.cholesky[np.ix_(normal, normal)]
+        standardised = standardised[normal].set(pm.MvNormal("normal_coefficient", prior.mean[normal], chol=factor))
+    if (heavy := np.flatnonzero(prior.nu < np.inf)).size:
         variable = pm.StudentT("standardised_coefficient", prior.nu[heavy], prior.mean[heavy], sigma=prior.sd[heavy])
         standardised = standardised[heavy].set(variable)
-    pm.Deterministic("coefficient", standardised / prior.scale, dims="term")
+    pm.Deterministic("coefficient", standardised / hierarchy.layout.design.scale, dims="term")
     return values, pt.dot(hierarchy.layout.matrix[:, 1:], standardised)
 
 
@@ -66,8 +66,8 @@ class _AboutMode(Transform):
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         link = self._link(value, *inputs)
-        slope = -pt.softplus(link) - pt.softplus(-link) if self.is_proportion else link
-        return slope + pt.log(self.locate(*inputs[-2:])[1])
+        log_jacobian = -pt.softplus(link) - pt.softplus(-link) if self.is_proportion else link
+        return log_jacobian + pt.log(self.locate(*inputs[-2:])[1])
 
 
 def _effects(

@@ -6,6 +6,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 
+from hiermodels.engines import coefficient_priors
 from hiermodels.graphs.ops import log_rising
 
 type Variables = Mapping[str, Any]
@@ -36,9 +37,7 @@ def shift_beta(alpha: Any, beta: Any, shift: Any) -> tuple[Any, Any]:
 def _regression(values: Variables, inputs: Variables) -> tuple[Any, Any]:
     """Each group's shift, and the coefficients' log prior."""
     coefficients = pm.Deterministic("standardised_coefficient", values["free"])
-    distance = coefficients - inputs["coefficient_mean"]
-    log_prior = -0.5 * (inputs["coefficient_precision"] * distance * distance[:, None]).sum()
-    log_prior -= (inputs["coefficient_power"] * pt.log1p((distance / inputs["coefficient_width"]) ** 2)).sum()
+    log_prior = coefficient_priors.expression(inputs["coefficient_priors"], coefficients)
     return (inputs["design"] * coefficients).sum(axis=1), log_prior
 
 

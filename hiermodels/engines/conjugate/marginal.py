@@ -8,7 +8,7 @@ import numpy as np
 
 from hiermodels.data.design import Design
 from hiermodels.engines.base import Integrator
-from hiermodels.engines.conjugate.coefficients import CoefficientPrior
+from hiermodels.engines.conjugate.coefficients import StandardisedPriors
 from hiermodels.engines.statistics import Statistics, Stats
 from hiermodels.errors import DataError, listing
 from hiermodels.maths import newton
@@ -45,7 +45,7 @@ class VaryingRates(Integrator):
         self.rates, self.statistics, self.design = rates, Statistics(stats), design
         self.events, self.size = stats["events"], stats["size"]
         self.totals = self.events.sum(), float(rates.rest(self.events.sum(), self.size.sum()))
-        self.coefficient_prior = CoefficientPrior(design, priors, shared_reference)
+        self.coefficient_priors = StandardisedPriors(design, priors, shared_reference)
         own, sampled = self._priors(priors)
         guess = rates.named(rates.distribution.link(np.array([self.pooled_rate])), np.array([self._rough_spread()]))
         self.parameters = Parameters(
@@ -112,7 +112,7 @@ class VaryingRates(Integrator):
 
     def log_likelihood(self, values: Points) -> np.ndarray:
         total = self._data_log_likelihood(self.derive(values))
-        return total + self.coefficient_prior.log_density(values["free"]) if self.design.terms else total
+        return total + self.coefficient_priors.log_density(values["free"]) if self.design.terms else total
 
     # Points
 
@@ -187,9 +187,9 @@ class VaryingRates(Integrator):
 
     def to_coordinates(self, values: Points) -> tuple[np.ndarray, np.ndarray]:
         points, sampled = self.derive(values), self.parameters.sampled
-        slopes = points | {"mu": self.rates.unit_variance(points["mu"]), "tau": points["tau"] / 2}
+        jacobians = points | {"mu": self.rates.unit_variance(points["mu"]), "tau": points["tau"] / 2}
         stated = np.column_stack([points["centre"], np.log(points[self.rates.second_coordinate[1]])])
-        return stated[:, : len(sampled)], np.log([slopes[name] for name in sampled]).sum(axis=0)
+        return stated[:, : len(sampled)], np.log([jacobians[name] for name in sampled]).sum(axis=0)
 
     def from_coordinates(self, coordinates: np.ndarray) -> Points:
         return self.rates.from_coordinates(coordinates)
@@ -204,7 +204,8 @@ class VaryingRates(Integrator):
             return self._summed_inputs()
         stats = self.statistics.distinct[0]
         rows = stats | {"repeats": self._repeats, "design": stats["design"][:, 1:]}
-        inputs = self.coefficient_prior.graph_inputs() | {name: x[stats["size"] > 0] for name, x in rows.items()}
+        inputs = {name: x[stats["size"] > 0] for name, x in rows.items()}
+        inputs["coefficient_priors"] = self.coefficient_priors.table
         return inputs if self.rates.bounded else inputs | _compressed("counts", self.events)
 
     def _summed_inputs(self) -> dict[str, np.ndarray]:
