@@ -56,7 +56,9 @@ def maximise(f: BatchFunction, x: np.ndarray, tolerance: float) -> tuple[np.ndar
 def best_maximum(f: BatchFunction, starts: np.ndarray, zeroable: range) -> np.ndarray:
     """The highest maximum from several starts. A coordinate in ``zeroable`` is set to zero if that costs nothing."""
     found = np.array([maximise(f, start, 1e-6)[0] for start in starts])
-    x = found[np.argmax(f(found))]
+    # Climbs to the same maximum differ in their last digits, and rounding should not choose between them.
+    heights = f(found)
+    x = found[np.argmax(heights >= heights.max() - 1e-8)]
     for index in reversed(zeroable):
         zeroed = np.where(np.arange(len(x)) == index, 0, x)
         at_zero, here = f(np.array([zeroed, x]))
