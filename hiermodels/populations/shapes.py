@@ -4,10 +4,10 @@ Each is a mixture of normals about the centre, whose sds are fixed multiples of 
 So whatever can update a normal prior can update all of them, and a new shape only has to list its normals.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from math import inf
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,9 +16,20 @@ from hiermodels.priors import Prior
 
 @dataclass(frozen=True)
 class Shape:
-    """The normal population, and the base of the others."""
+    """The normal population, and the base of the others. A subclass's fields are its options in the builders."""
 
     name: ClassVar[str] = "normal"
+    title: ClassVar[str] = "normal"
+
+    @property
+    def is_normal(self) -> bool:
+        return type(self) is Shape
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What a model stores in order to choose this shape again. The default needs nothing."""
+        constants = {name: float(value) for name, value in asdict(self).items()}
+        return {} if self.is_normal else {"population": self.name} | constants
 
     @property
     def spike(self) -> float | None:
@@ -42,8 +53,22 @@ class Shape:
         """Those that replace the model's own, given the size of a large effect."""
         return {}
 
+    def titled(self, model: str) -> str:
+        """A model's title, which names the population unless it is normal."""
+        return model if self.is_normal else f"{model}, {self.title}"
+
+    def notation(self, arguments: str) -> str:
+        """The continuous part, with this text for its centre and spread."""
+        return f"Normal({arguments})"
+
     def equation(self, centre: str) -> str:
-        return f"Normal({centre}, tau²)"
+        return self.notation(f"{centre}, tau²")
+
+    def variable(self, name: str, centre: Any = 0.0, scale: Any = 1.0, **options: Any) -> Any:
+        """The continuous part as a PyMC variable. ``options`` are PyMC's, such as ``dims``."""
+        import pymc as pm
+
+        return pm.Normal(name, centre, scale, **options)
 
     @cached_property
     def ladder(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from hiermodels.priors import Exponential, Normal, Prior, Uniform
 @dataclass(frozen=True)
 class SpikeSlabShape(Shape):
     null: float = 0.0
-    name = "spike_slab"
+    name, title = "spike_slab", "spike-and-slab"
 
     def __post_init__(self) -> None:
         if isinstance(self.null, bool) or not (isinstance(self.null, numbers.Real) and math.isfinite(self.null)):
@@ -26,4 +26,4 @@ class SpikeSlabShape(Shape):
         return {"mu": Normal(self.null, scale), "tau": Exponential(1 / scale), "share": Uniform(0, 1)}
 
     def equation(self, centre: str) -> str:
-        return f"{self.null:g}, or with probability share Normal({centre}, tau²)"
+        return f"{self.null:g}, or with probability share {super().equation(centre)}"

@@ -8,6 +8,7 @@ density has the same relative error in the far tails as at the centre. By Poisso
 
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -23,7 +24,7 @@ MOST_FREEDOM = 100
 @dataclass(frozen=True)
 class StudentTShape(Shape):
     nu: float = 4.0
-    name = "student_t"
+    name, title = "student_t", "Student-t"
 
     def __post_init__(self) -> None:
         if isinstance(self.nu, bool) or not (isinstance(self.nu, numbers.Real) and 1 <= float(self.nu) <= MOST_FREEDOM):
@@ -44,5 +45,13 @@ class StudentTShape(Shape):
         weights = special.softmax(half * (log_precision - np.exp(log_precision)))
         return weights[weights > 0], np.exp(-log_precision[weights > 0] / 2)
 
+    def notation(self, arguments: str) -> str:
+        return f"StudentT({self.nu:g}, {arguments})"
+
     def equation(self, centre: str) -> str:
-        return f"StudentT({self.nu:g}, {centre}, tau)"
+        return self.notation(f"{centre}, tau")
+
+    def variable(self, name: str, centre: Any = 0.0, scale: Any = 1.0, **options: Any) -> Any:
+        import pymc as pm
+
+        return pm.StudentT(name, nu=self.freedom, mu=centre, sigma=scale, **options)
