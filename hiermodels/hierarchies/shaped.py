@@ -3,7 +3,6 @@
 import json
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import cached_property
 from math import floor, inf, log10
 from typing import Any
@@ -18,7 +17,6 @@ from hiermodels.data.query import GROUP
 from hiermodels.engines import tabulated
 from hiermodels.engines.tabulated.effects import Effects
 from hiermodels.engines.tabulated.estimates import GroupLikelihood
-from hiermodels.engines.tabulated.integrator import TabulatedIntegrator
 from hiermodels.engines.tabulated.tails import TabulatedTails
 from hiermodels.families.normal import NormalRows
 from hiermodels.hierarchies.rates import FEW_GROUPS
@@ -26,9 +24,9 @@ from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure, Others
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points, rounded
+from hiermodels.populations import chosen_shape
+from hiermodels.populations.pooling import COMPLETE
 from hiermodels.priors import Normal, Prior
-
-TITLES = {"normal": "normal", "student_t": "Student-t", "spike_slab": "spike-and-slab"}
 
 
 class EstimateRows(NormalRows):
@@ -40,9 +38,7 @@ class EstimateRows(NormalRows):
 
 def population_options(population: str, nu: float | None, null: float | None) -> dict[str, Any]:
     """A builder's choice of population, checked, as a model's options. The default adds none."""
-    shape = tabulated.shape_named(population, nu=nu, null=null)
-    constants = {name: float(value) for name, value in asdict(shape).items()}
-    return {} if population == "normal" else {"population": population} | constants
+    return chosen_shape({"population": population, "nu": nu, "null": null}).options
 
 
 def call_that_fits(builder: str, layout: OneLevel, groups: GroupLikelihood, failed: str) -> str | None:
@@ -63,19 +59,16 @@ class ShapedHierarchy(Hierarchy):
 
     data: Dataset
     layout: OneLevel
-    integrator: TabulatedIntegrator
+    integrator: tabulated.OneLevelIntegrator
     can_refit = True
 
     def _integrate(self, groups: GroupLikelihood, options: Mapping[str, Any], priors: Given, kind: str) -> None:
-        shape = tabulated.shape_named(
-            options.get("population", "normal"), nu=options.get("nu"), null=options.get("null")
-        )
         self._named = {} if isinstance(priors, str) else dict(priors)
         self.integrator, self.conditional = tabulated.build(
-            groups, self.layout.design, self.layout.matrix, shape, self.pooling.name, self._named
+            groups, self.layout.design, self.layout.matrix, chosen_shape(options), self.pooling, self._named
         )
         self.tails, self.null = TabulatedTails(self.integrator), self.integrator.shape.spike
-        self.title = kind if self.integrator.shape.name == "normal" else f"{kind}, {TITLES[shape.name]}"
+        self.title = self.integrator.shape.titled(kind)
 
     @abstractmethod
     def _data_equation(self) -> str: ...
@@ -88,19 +81,16 @@ class ShapedHierarchy(Hierarchy):
 
     @property
     def short_name(self) -> str:
-        name = self.integrator.shape.name
-        return self.pooling.name if name == "normal" else name
+        return self.pooling.name if self.is_population_normal else self.integrator.shape.name
 
     def equations(self) -> list[Equation]:
         centre = "mu + x[j]·coefficient" if self.layout.covariates else "mu"
-        population = {
-            "partial": f"~ {self.integrator.shape.equation(centre)}",
-            "complete": f"= {centre}",
-            "none": "~ the prior of mu",
-        }
+        population = f"= {centre}" if self.pooling.has_centre else "~ the prior of mu"
+        if self.pooling.has_spread:
+            population = f"~ {self.integrator.shape.equation(centre)}"
         return [
             Equation(self.layout.outcome_name, self._data_equation(), ("theta",), "data"),
-            Equation("theta", f"theta[j] {population[self.pooling.name]}", tuple(self.parameters.priors), "group"),
+            Equation("theta", f"theta[j] {population}", tuple(self.parameters.priors), "group"),
         ]
 
     def joint_graph(self, observed: bool) -> Any:
@@ -117,7 +107,7 @@ class ShapedHierarchy(Hierarchy):
 
     @property
     def common(self) -> str | None:
-        return "mu" if self.pooling.name == "complete" and not self.layout.covariates else None
+        return "mu" if self.pooling == COMPLETE and not self.layout.covariates else None
 
     # Summaries
 
@@ -142,7 +132,7 @@ class ShapedHierarchy(Hierarchy):
 
     @property
     def is_population_normal(self) -> bool:
-        return self.integrator.shape.name == "normal"
+        return self.integrator.shape.is_normal
 
     @property
     def has_variance(self) -> bool:
@@ -169,12 +159,12 @@ class ShapedHierarchy(Hierarchy):
         return measures | ({"I2": Measure(i_squared)} if self._typical_variance < inf else {})
 
     def weights(self, points: Points, levels: np.ndarray) -> np.ndarray:
-        if self.integrator.shape.name != "normal":
+        if not self.is_population_normal:
             raise ValueError(
                 "Study weights are defined for population='normal'. Under another, a study's weight depends on its "
                 "own result: see centre_shift in outliers()."
             )
-        precisions = self._precisions(levels, points["means"] @ self.layout.matrix[levels].T)
+        precisions = self._precisions(levels, self.integrator.groups.location(points, levels).centres)
         return precisions / (1 + precisions * points["tau"][:, None] ** 2)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
@@ -193,14 +183,14 @@ class ShapedHierarchy(Hierarchy):
     # Priors
 
     def typical(self, name: str) -> float:
-        return self.integrator.likelihood.scale / (2.5 if self.integrator.likelihood.curves is None else 1)
+        return self.integrator.likelihood.scale / (1 if self.integrator.likelihood.is_unitless else 2.5)
 
     def suggestion(self, name: str) -> Prior:
         if name not in self.integrator.coefficients:
             return super().suggestion(name)
         index = self.integrator.coefficients.index(name)
         sd = rounded(2.5 * self.typical("tau") / self.integrator.scales[index])
-        return Normal(round(float(self.integrator.origin[index]), 2 - floor(log10(sd))), sd)
+        return Normal(round(float(self.integrator.standardisation.origin[index]), 2 - floor(log10(sd))), sd)
 
     def replacing(self, replacements: Mapping[str, Prior]) -> dict[str, Prior]:
         kept = {name: prior for name, prior in self._named.items() if name in self.parameters.priors}

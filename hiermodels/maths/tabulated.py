@@ -47,20 +47,20 @@ class Curves:
 
     @classmethod
     def through(cls, origin: np.ndarray, unit: np.ndarray, derivatives: np.ndarray) -> Self:
-        """From the value, slope and second derivative at each knot, with shape (3, curves, knots)."""
-        value, slope, bend = (derivatives[order] * unit[:, None] ** order for order in range(3))
+        """From the value, gradient and second derivative at each knot, with shape (3, curves, knots)."""
+        value, gradient, second = (derivatives[order] * unit[:, None] ** order for order in range(3))
         width = np.diff(KNOTS)
         # What the parabola from the left knot misses at the right one.
-        first = np.diff(value) - width * (slope[:, :-1] + width * bend[:, :-1] / 2)
-        second = (np.diff(slope) - width * bend[:, :-1]) * width
-        third = np.diff(bend) * width**2
+        value_gap = np.diff(value) - width * (gradient[:, :-1] + width * second[:, :-1] / 2)
+        gradient_gap = (np.diff(gradient) - width * second[:, :-1]) * width
+        second_gap = np.diff(second) * width**2
         pieces = np.zeros((6, len(origin), len(ANCHORS)))
-        pieces[0, :, 1:], pieces[1, :, 1:] = value, slope
+        pieces[0, :, 1:], pieces[1, :, 1:] = value, gradient
         pieces[:2, :, 0] = pieces[:2, :, 1]
-        pieces[2, :, 1:-1] = bend[:, :-1] / 2
-        pieces[3, :, 1:-1] = (10 * first - 4 * second + third / 2) / width**3
-        pieces[4, :, 1:-1] = (-15 * first + 7 * second - third) / width**4
-        pieces[5, :, 1:-1] = (6 * first - 3 * second + third / 2) / width**5
+        pieces[2, :, 1:-1] = second[:, :-1] / 2
+        pieces[3, :, 1:-1] = (10 * value_gap - 4 * gradient_gap + second_gap / 2) / width**3
+        pieces[4, :, 1:-1] = (-15 * value_gap + 7 * gradient_gap - second_gap) / width**4
+        pieces[5, :, 1:-1] = (6 * value_gap - 3 * gradient_gap + second_gap / 2) / width**5
         return cls(origin, unit, pieces)
 
     def __getitem__(self, curves: Any) -> Self:
@@ -84,6 +84,17 @@ class Curves:
     def __call__(self, curve: np.ndarray, theta: np.ndarray) -> np.ndarray:
         return self.height(curve, (theta - self.origin[curve]) / self.unit[curve])
 
+    def expression(self, theta: Any) -> Any:
+        """Every curve at its own entry of ``theta``, in PyTensor."""
+        import pytensor.tensor as pt
+
+        x = (theta - self.origin) / self.unit
+        piece = (x[:, None] >= KNOTS).sum(axis=1)
+        distance, total = x - pt.constant(ANCHORS)[piece], 0
+        for power in self.pieces[::-1]:
+            total = total * distance + pt.constant(power)[np.arange(len(power)), piece]
+        return total
+
     def mode(self, curve: np.ndarray, start: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The z that maximises height(start + spread × z) − z²/2, and the curvature there."""
         first = curve * len(ANCHORS)
@@ -97,10 +108,10 @@ class Curves:
         z, offset = np.clip(0, low, high), start - ANCHORS[piece]
         for _ in range(NEWTON_STEPS):
             t = offset + spread * z
-            slope = c1 + t * (2 * c2 + t * (3 * c3 + t * (4 * c4 + t * 5 * c5)))
-            bend = spread**2 * np.maximum(-2 * c2 - t * (6 * c3 + t * (12 * c4 + t * 20 * c5)), 0)
-            z = np.clip((spread * slope + bend * z) / (1 + bend), low, high)
-        return z, 1 + bend
+            gradient = c1 + t * (2 * c2 + t * (3 * c3 + t * (4 * c4 + t * 5 * c5)))
+            curvature = spread**2 * np.maximum(-2 * c2 - t * (6 * c3 + t * (12 * c4 + t * 20 * c5)), 0)
+            z = np.clip((spread * gradient + curvature * z) / (1 + curvature), low, high)
+        return z, 1 + curvature
 
     def in_units(self, curve: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, ...]:
         """The three broadcast together, with the normal's centre and spread in each curve's own units."""
@@ -181,8 +192,8 @@ class Product(NamedTuple):
         half = (np.where(above, own.last, own.first) - u) / 2
         tail = np.zeros(len(u))
         for node, weight in zip(TAIL_NODES, TAIL_WEIGHTS, strict=True):
-            stretched = np.sinh(u + half * (1 + node))
-            tail += weight * own._relative(own.knee + own.width * stretched) * np.sqrt(1 + stretched**2)
+            sinh_u = np.sinh(u + half * (1 + node))
+            tail += weight * own._relative(own.knee + own.width * sinh_u) * np.sqrt(1 + sinh_u**2)
         result[inside] = above - tail * half * own.width / own.mass
         return result
 
@@ -215,9 +226,9 @@ def multiply(curves: Curves, curve: np.ndarray, centre: np.ndarray, spread: np.n
     first, last = (np.arcsinh((end - knee) / width) for end in ends)
     step, sums = (last - first) / nodes, np.zeros((3, *mode.shape))
     for node in range(nodes):
-        stretched = np.sinh(first + (node + 0.5) * step)
-        z = knee + width * stretched
-        term = np.exp(log_product(z) - peak) * np.sqrt(1 + stretched**2)
+        sinh_u = np.sinh(first + (node + 0.5) * step)
+        z = knee + width * sinh_u
+        term = np.exp(log_product(z) - peak) * np.sqrt(1 + sinh_u**2)
         z -= mode
         for power in range(3):
             sums[power] += term

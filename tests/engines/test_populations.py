@@ -16,6 +16,7 @@ from hiermodels.engines.tabulated.estimates import NormalEstimates
 from hiermodels.engines.tabulated.tails import TabulatedTails
 from hiermodels.engines.tabulated.two_arm import OddsRatios
 from hiermodels.inference import grid, ladder, sampling
+from hiermodels.populations import SHAPES, chosen_shape
 
 PROBS = np.array([0.025, 0.5, 0.975])
 ESTIMATES = NormalEstimates([0.1, -0.3, 0.05, 1.2, 6.0, 0.4], [0.2, 0.5, 0.02, 0.4, 1.0, 3.0])
@@ -23,9 +24,13 @@ COUNTS = OddsRatios([0, 3, 0, 30, 9, 1], [40, 60, 25, 300, 20, 90], [4, 2, 0, 41
 LIKELIHOODS = {"estimates": ESTIMATES, "counts": COUNTS}
 
 
-def build(likelihood, population="normal", pooling="partial", given=None, **covariates):
-    design = designs.build(covariates)
-    return tabulated.build(likelihood, design, design.matrix(covariates, len(likelihood)), population, pooling, given)
+def shape_named(population, **options):
+    return chosen_shape({"population": population} | options)
+
+
+def build(likelihood, population="normal", given=None, **covariates):
+    design, shape = designs.build(covariates), shape_named(population) if isinstance(population, str) else population
+    return tabulated.build(likelihood, design, design.matrix(covariates, len(likelihood)), shape, priors=given)
 
 
 def groups(*levels):
@@ -54,7 +59,7 @@ def brute_force(likelihood, group, population, tau):
 
 
 @pytest.mark.parametrize("kind", LIKELIHOODS)
-@pytest.mark.parametrize("population", tabulated.SHAPES)
+@pytest.mark.parametrize("population", SHAPES)
 @pytest.mark.parametrize("tau", [0.01, 0.3, 8.0])
 def test_conditionals_match_brute_force(kind, population, tau):
     """The fifth estimate is a far outlier, which has two modes under a narrow Student-t."""
@@ -81,9 +86,7 @@ def test_conditionals_match_brute_force(kind, population, tau):
 @pytest.mark.parametrize("nu", [1, 4, 30])
 def test_a_new_group_is_student_t_far_into_the_tails(nu):
     far = np.array([0, 1, 5, 300, 1e6][: 5 if nu < 30 else 4])
-    integrator, conditional = build(
-        NormalEstimates(0.2 + far, 1e-7 + 0 * far), tabulated.shape_named("student_t", nu=nu)
-    )
+    integrator, conditional = build(NormalEstimates(0.2 + far, 1e-7 + 0 * far), shape_named("student_t", nu=nu))
     at = point(integrator, 1.0)
     np.testing.assert_allclose(
         conditional.group_log_likelihood(at, np.arange(len(far)))[0], stats.t.logpdf(far, nu), atol=1e-4
@@ -92,7 +95,7 @@ def test_a_new_group_is_student_t_far_into_the_tails(nu):
 
 
 @pytest.mark.parametrize("kind", LIKELIHOODS)
-@pytest.mark.parametrize("population", tabulated.SHAPES)
+@pytest.mark.parametrize("population", SHAPES)
 def test_draws_agree_with_marginals(kind, population):
     integrator, conditional = build(LIKELIHOODS[kind], population)
     at, count = point(integrator, 1.0), 3000
@@ -111,9 +114,9 @@ def test_draws_agree_with_marginals(kind, population):
 
 def test_with_covariates_a_null_group_is_exactly_null_and_distances_follow():
     x = np.array([0.3, 1.0, -2.0, 0.7, 5.0, 0.1])
-    integrator, conditional = build(ESTIMATES, tabulated.shape_named("spike_slab", null=0.1), x=x)
+    integrator, conditional = build(ESTIMATES, shape_named("spike_slab", null=0.1), x=x)
     at = integrator.fixed({"mu": 0.2, "tau": 0.3, "share": 0.4, "x": 0.37})
-    query = replace(groups(range(6)), coefficients=integrator.design_matrix)
+    query = replace(groups(range(6)), coefficients=integrator.groups.design_matrix)
     centres = 0.2 + 0.37 * (x - x.mean())
     slab = 0.4 * stats.norm.pdf(ESTIMATES.estimate, centres, np.hypot(0.3, ESTIMATES.se))
     spike = 0.6 * stats.norm.pdf(ESTIMATES.estimate, 0.1, ESTIMATES.se)
@@ -150,7 +153,8 @@ def test_spike_and_slab_matches_a_plain_sum(method):
     "kind, population", [("counts", "normal"), ("counts", "student_t"), ("estimates", "student_t")]
 )
 def test_the_kernel_and_its_gradient_match_the_numpy_density(kind, population):
-    from hiermodels.engines.tabulated.kernel import _mixture_likelihood as kernel
+    import pytensor
+    import pytensor.tensor as pt
 
     given = {"x": priors.StudentT(3, 0.1, 2), "mu": priors.Normal(0.5, 2)}
     integrator, _ = build(LIKELIHOODS[kind], population, given=given, x=np.array([0.3, 1.0, -2.0, 0.7, 5.0, 0.1]))
@@ -160,12 +164,17 @@ def test_the_kernel_and_its_gradient_match_the_numpy_density(kind, population):
     def density(u):
         return integrator.log_likelihood(integrator.parameters.constrain(u))
 
+    x = pt.dvector()
+    value = integrator.graph_likelihood(
+        {"tau": pt.exp(x[0]), "free": x[1:]}, {name: pt.constant(values) for name, values in inputs.items()}
+    )
+    # This mode runs the kernel as plain Python.
+    graph = pytensor.function([x], [value, pytensor.grad(value, x)], mode="FAST_COMPILE")
     with np.errstate(all="ignore"):
-        results = [kernel(np.array([np.exp(row[0]), 0, 0, *row[1:]]), *inputs.values()) for row in u]
-    assert np.ptp([value[0] for value, _ in results] - density(u)) < 1e-4
-    slopes = np.array([slope[[0, 3, 4]] for _, slope in results]) * np.exp(u * [1, 0, 0])
+        values, gradients = (np.array(results) for results in zip(*map(graph, u), strict=True))
+    assert np.ptp(values - density(u)) < 1e-4
     expected = np.column_stack([(density(u + step) - density(u - step)) / 2e-3 for step in 1e-3 * np.eye(3)])
-    np.testing.assert_allclose(slopes, expected, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(gradients, expected, rtol=2e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize("population", ["student_t", "spike_slab"])
@@ -220,9 +229,9 @@ def test_flat_priors_that_nothing_bounds_are_named():
 
 def test_options_of_another_population_are_refused():
     with pytest.raises(ValueError, match="nu belongs to population='student_t'"):
-        tabulated.shape_named("normal", nu=3)
+        shape_named("normal", nu=3)
     with pytest.raises(ValueError, match="Did you mean 'spike_slab'"):
-        tabulated.shape_named("spike-slab")
+        shape_named("spike-slab")
 
 
 def test_the_shape_check_catches_a_portfolio_and_names_the_spike():

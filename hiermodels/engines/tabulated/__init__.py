@@ -1,49 +1,58 @@
-"""One-level models in which each group's likelihood depends on its own scalar effect alone, under any shape."""
+"""Models in which each group's likelihood depends on one scalar effect, under a population of any shape.
+
+A shape is a finite mixture of normals, and each is updated as a normal population would be. So the effects are
+integrated out, even where a group's own posterior has two modes, and NUTS samples the rest.
+"""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hiermodels.data.design import Design
+from hiermodels.data.query import GROUP
+from hiermodels.data.regression import Regression
 from hiermodels.engines.tabulated.conditional import TabulatedConditional
 from hiermodels.engines.tabulated.estimates import GroupLikelihood
-from hiermodels.engines.tabulated.integrator import TabulatedIntegrator
+from hiermodels.engines.tabulated.marginals import GroupMarginals
+from hiermodels.engines.tabulated.one_level import OneLevelIntegrator
 from hiermodels.engines.tabulated.priors import resolve_priors
-from hiermodels.errors import check_choice
+from hiermodels.engines.tabulated.regression import RegressionIntegrator
+from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
-from hiermodels.populations.spike_slab import SpikeSlabShape
-from hiermodels.populations.student_t import StudentTShape
 from hiermodels.priors import Prior
 
-SHAPES: dict[str, type[Shape]] = {shape.name: shape for shape in (Shape, StudentTShape, SpikeSlabShape)}
+if TYPE_CHECKING:
+    from hiermodels.engines.gaussian import GaussianIntegrator
 
-
-def shape_named(population: str, **options: float | None) -> Shape:
-    """A shape from a builder's ``population``, ``nu`` and ``null``. Options that are None take their defaults."""
-    check_choice("population", population, list(SHAPES))
-    given = {option: value for option, value in options.items() if value is not None}
-    for option in given:
-        owner = next(name for name, shape in SHAPES.items() if option in shape.__dataclass_fields__)
-        if owner != population:
-            raise ValueError(f"{option} belongs to population={owner!r}, not to {population!r}. Leave it out.")
-    return SHAPES[population](**given)
+__all__ = ["OneLevelIntegrator", "RegressionIntegrator", "TabulatedConditional", "build", "build_regression"]
 
 
 def build(
     likelihood: GroupLikelihood,
     design: Design,
     design_matrix: np.ndarray,
-    population: str | Shape = "normal",
-    pooling: str = "partial",
+    shape: Shape,
+    pooling: Pooling = PARTIAL,
     priors: Mapping[str, Prior] | None = None,
-) -> tuple[TabulatedIntegrator, TabulatedConditional]:
-    """The two halves of a model. ``priors`` are the user's; the rest take their defaults.
+) -> tuple[OneLevelIntegrator, TabulatedConditional]:
+    """The two halves of a model with one row a group. ``priors`` are the user's; the rest take their defaults.
 
     Only partial pooling has a population, so the other poolings ignore its shape.
     """
-    check_choice("pooling", pooling, ("partial", "complete", "none"))
-    shape = shape_named(population) if isinstance(population, str) else population
     resolved = resolve_priors(likelihood, design, design_matrix, shape, pooling, priors or {})
-    shape = shape if pooling == "partial" else Shape()
-    integrator = TabulatedIntegrator(likelihood, design, design_matrix, shape, pooling, resolved)
-    return integrator, TabulatedConditional(likelihood, design_matrix, shape)
+    groups = GroupMarginals(likelihood, design_matrix, shape if pooling.has_spread else Shape())
+    conditional = TabulatedConditional(groups, GROUP, np.eye(design_matrix.shape[1]))
+    return OneLevelIntegrator(groups, design, pooling, resolved), conditional
+
+
+def build_regression(
+    regression: Regression, normal: "GaussianIntegrator", shape: Shape
+) -> tuple[RegressionIntegrator, TabulatedConditional]:
+    """The two halves of the model that has the rows and priors of ``normal``, and a population of this shape.
+
+    The regression has one factor with one effect, and the shape has no spike.
+    """
+    integrator = RegressionIntegrator(regression, normal, shape)
+    to_user, within = integrator.standardisation.to_user, integrator.within
+    return integrator, TabulatedConditional(integrator.groups, regression.largest.name, to_user, within)

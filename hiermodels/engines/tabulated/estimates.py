@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from hiermodels.maths import arrays
 from hiermodels.maths.compress import compress_panels
 from hiermodels.maths.tabulated import Curves, Product
 
 LOG_SE_BAND = 0.35
 EVEN_PANELS = 8
+# The standard error of a group that says nothing about its effect. Its square is still finite.
+NO_DATA = 1e100
 
 
 class Update(NamedTuple):
@@ -35,6 +36,7 @@ class GroupLikelihood(ABC):
         informative: Whether it depends on the effect at all.
         ceiling: About the highest value of its logarithm.
         curves: The table of its logarithm, if it has no closed-form product with a normal density.
+        is_unitless: Whether the effect is a log ratio, whose size is known before any data are seen.
     """
 
     estimate: np.ndarray
@@ -43,6 +45,7 @@ class GroupLikelihood(ABC):
     informative: np.ndarray
     ceiling: np.ndarray
     curves: Curves | None = None
+    is_unitless = False
 
     def __len__(self) -> int:
         return len(self.estimate)
@@ -86,6 +89,10 @@ class GroupLikelihood(ABC):
     def simulate(self, groups: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """New outcomes for these groups."""
 
+    @abstractmethod
+    def observe(self, theta: Any) -> None:
+        """Add the data, given every group's effect, to the PyMC model that is open."""
+
     def compressed(self, origin: float, nodes: tuple[int, int]) -> tuple[Self, np.ndarray] | None:
         """Fewer groups, with weights, whose log marginal likelihoods have nearly the same sum, if there is a way."""
         return None
@@ -96,7 +103,7 @@ class NormalEstimates(GroupLikelihood):
 
     def __init__(self, estimate: np.ndarray, se: np.ndarray) -> None:
         self.estimate, self.se = np.asarray(estimate, float), np.asarray(se, float)
-        self.bounded = self.informative = np.ones(len(self.se), bool)
+        self.bounded = self.informative = self.se < NO_DATA / 2
         self.ceiling = -np.log(self.se * np.sqrt(2 * np.pi))
 
     def __getitem__(self, groups: Any) -> Self:
@@ -130,6 +137,11 @@ class NormalEstimates(GroupLikelihood):
     def simulate(self, groups: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(theta, self.se[groups])
 
+    def observe(self, theta: Any) -> None:
+        import pymc as pm
+
+        pm.Normal("estimate", theta, self.se, observed=self.estimate, dims="group")
+
     def compressed(self, origin: float, nodes: tuple[int, int]) -> tuple[Self, np.ndarray]:
         """Panels are one standard error wide near ``origin``, and widen further out."""
         band = np.log(self.se / self.se.min()) // LOG_SE_BAND
@@ -138,8 +150,3 @@ class NormalEstimates(GroupLikelihood):
         points, ones = np.column_stack(self.data), np.ones((len(self), 1))
         kept, weights = compress_panels(points, ones, [panel, band], nodes, [False, True])
         return type(self)(*kept.T), weights[:, 0, 0]
-
-
-def distinct(likelihood: GroupLikelihood, design_matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of groups with the same data and covariates, and each group's position among those."""
-    return arrays.distinct_rows([*likelihood.data, design_matrix])

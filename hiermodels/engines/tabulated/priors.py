@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from hiermodels.data.design import Design
-from hiermodels.engines.tabulated.estimates import GroupLikelihood, NormalEstimates
+from hiermodels.engines.tabulated.estimates import GroupLikelihood
 from hiermodels.errors import DataError
 from hiermodels.parameters import POSITIVE, REAL, UNIT, Range, checked_priors
+from hiermodels.populations.pooling import Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import Exponential, Flat, Normal, Prior, StudentT
 
@@ -23,12 +24,11 @@ def ranges(design: Design, shape: Shape) -> dict[str, Range]:
 
 def default_priors(likelihood: GroupLikelihood, design: Design, matrix: np.ndarray, shape: Shape) -> dict[str, Prior]:
     """Flat for estimates, and weakly informative for counts. A shape may replace them."""
-    counts = not isinstance(likelihood, NormalEstimates)
     priors: dict[str, Prior] = dict.fromkeys(ranges(design, shape), Flat())
-    if counts:
+    if likelihood.is_unitless:
         priors |= {"mu": Normal(0, COUNT_PRIOR_SD), "tau": Exponential(1)} | design.default_priors(matrix)
     # The slab may hold too few groups to bound a flat coefficient.
-    if not counts and shape.spike is not None:
+    if not likelihood.is_unitless and shape.spike is not None:
         priors |= {term: StudentT(3, 0, likelihood.scale / unit) for term, unit in design.prior_units(matrix).items()}
     return priors | shape.default_priors(likelihood.scale)
 
@@ -38,7 +38,7 @@ def resolve_priors(
     design: Design,
     matrix: np.ndarray,
     shape: Shape,
-    pooling: str,
+    pooling: Pooling,
     given: Mapping[str, Prior],
 ) -> dict[str, Prior]:
     """The priors that play a part under this pooling."""
@@ -46,7 +46,8 @@ def resolve_priors(
     for name in ("mu", *design.terms):
         if not isinstance(priors[name], Flat | Normal | StudentT):
             raise ValueError(f"{name} takes a Flat, Normal or StudentT prior, not {priors[name]}.")
-    if pooling == "none" and not isinstance(priors["mu"], Normal):
+    if not pooling.has_centre and not isinstance(priors["mu"], Normal):
         raise ValueError(f"With no pooling each effect has the prior of mu, which must be Normal, not {priors['mu']}.")
-    kept = {"partial": list(priors), "complete": ["mu", *design.terms], "none": ["mu"]}
-    return {name: priors[name] for name in kept[pooling]}
+    if pooling.has_spread:
+        return priors
+    return {name: priors[name] for name in ("mu", *(design.terms if pooling.has_centre else ()))}

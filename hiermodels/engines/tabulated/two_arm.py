@@ -58,6 +58,7 @@ class TwoArm(GroupLikelihood):
     signs: np.ndarray
     curves: Curves
     scale = 1.0
+    is_unitless = True
 
     def __init__(self, cells: np.ndarray, offset: np.ndarray) -> None:
         self.cells, self.offset = cells, offset
@@ -131,9 +132,9 @@ class TwoArm(GroupLikelihood):
         steps = np.where(summed, np.arange(TAIL_TERMS), half * (1 + nodes) - 0.5)
         moves = np.where(direct[..., None], side * steps, -side * (1 + steps))
         log_terms = self._log_terms(cells, fitted, moves) + np.where(summed, 0, np.log(half * weights))
-        value, slope, bend = smaller = _cumulants(log_terms, moves) - whole
+        value, gradient, second = smaller = _cumulants(log_terms, moves) - whole
         odds = 1 / np.expm1(-value)
-        rest = np.array([np.log1p(-np.exp(value)), -odds * slope, -odds * (bend + (1 + odds) * slope**2)])
+        rest = np.array([np.log1p(-np.exp(value)), -odds * gradient, -odds * (second + (1 + odds) * gradient**2)])
         # Where no count lies on the other side, the sum is empty and the tail is everything.
         return np.where(direct, smaller, np.where(np.isfinite(value), rest, 0))
 
@@ -199,6 +200,12 @@ class OddsRatios(TwoArm):
         margins = (a + b, a + c, ratio), (a + b, b + d, 1 / ratio), (c + d, a + c, 1 / ratio), (c + d, b + d, ratio)
         return np.array([_corner(row, column, total, odds) for row, column, odds in margins])
 
+    def observe(self, theta: Any) -> None:
+        """PyMC has no noncentral hypergeometric distribution, so its logarithm is read from the table."""
+        import pymc as pm
+
+        pm.Potential("treated_events", self.curves.expression(theta), dims="group")
+
 
 def _corner(row: np.ndarray, column: np.ndarray, total: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """The cell of a 2 × 2 table with these margins and this odds ratio: the root of a quadratic, without cancelling."""
@@ -222,3 +229,9 @@ class RateRatios(TwoArm):
 
     def _fitted(self, cells: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
         return cells.sum(axis=0) * special.expit(np.array([log_ratio, -log_ratio]))
+
+    def observe(self, theta: Any) -> None:
+        import pymc as pm
+
+        treated, total = self.cells[0], self.cells.sum(axis=0)
+        pm.Binomial("treated_events", total, logit_p=theta + self.offset, observed=treated, dims="group")
