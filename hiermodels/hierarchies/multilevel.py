@@ -29,7 +29,7 @@ from hiermodels.maths import arrays, links
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points, take
-from hiermodels.populations import correlated
+from hiermodels.populations import chosen_shape, correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
@@ -92,7 +92,7 @@ class Multilevel(Hierarchy):
 
     def _chosen_shape(self) -> Shape:
         """Only partial pooling has a population, so complete pooling ignores its shape."""
-        shape = tabulated.shape_named(self.options.get("population", "normal"), nu=self.options.get("nu"))
+        shape = chosen_shape(self.options)
         if shape.name != "normal" and sum(len(factor.effects) for factor in self.design.factors) > 1:
             family = {} if self.family == "normal" else {"family": self.family}
             roles = self.data.arguments
@@ -112,7 +112,11 @@ class Multilevel(Hierarchy):
     def _reshape(self, normal: gaussian.GaussianIntegrator | general.QuadratureIntegrator) -> None:
         """Take this integrator or, if the population is not normal, the one that is built on it."""
         self.integrator, self.population = normal, normal.population
-        if self.shape.name != "normal":
+        if self.shape.is_normal:
+            return
+        if isinstance(normal, gaussian.GaussianIntegrator):
+            self.integrator, self.conditional = tabulated.build_regression(self.regression, normal, self.shape)
+        else:
             self.integrator, self.conditional = heavy_tailed.build(self.regression, normal, self.shape)
 
     def _assemble(self) -> None:
@@ -137,6 +141,8 @@ class Multilevel(Hierarchy):
         self.tails = MultilevelTails(self.parameters, self.likelihood.link, levels, factors)
         if isinstance(self.integrator, heavy_tailed.HeavyTailedIntegrator):
             self.tails = StudentTails(self.tails, self.shape.freedom, self.integrator.levels.bounded)
+        elif isinstance(self.integrator, tabulated.RegressionIntegrator):
+            self.tails = StudentTails(self.tails, self.shape.freedom, self.integrator.bounded)
 
     def _pooled_priors(self) -> dict[str, Prior]:
         hidden = correlated.prior_ranges(self.design.factors)
