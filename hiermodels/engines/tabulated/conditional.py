@@ -63,6 +63,8 @@ class TabulatedConditional(Conditional):
             term = log_slab + log_weight + update.log_marginal
             terms.append((term, factor, update))
             total = log_add(total, term)
+            if log_wider == -np.inf:
+                break
             falling = update.mean**2 + update.sd**2 < FALLING
             highest = np.where(falling, update.log_marginal, self.likelihood.ceiling[levels])
             if not (log_wider + highest > total - DEPTH).any():
