@@ -19,7 +19,7 @@ import pandas as pd
 from scipy import special
 
 from hiermodels.data import labels, sparse_counts, sums, totals
-from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, Kind, Rule, Rules, collect
+from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, POSITIVE, Kind, RowRule, Rules, collect
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, check_probability, did_you_mean, listing, warn
 
@@ -144,9 +144,9 @@ def _corrected(cells: np.ndarray, add: float | None, bias: Callable[[], float], 
 def _two_by_two(
     data: Any, add: float | None, columns: Mapping[str, Any], measure: sparse_counts.Measure
 ) -> pd.DataFrame:
-    def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         for arm in ARMS:
-            yield Rule(
+            yield RowRule(
                 f"{arm}_events", values[f"{arm}_events"] > values[f"{arm}_total"], "no more than the arm's total"
             )
 
@@ -323,8 +323,8 @@ def logit_proportion(data: Any, *, add: float | None = None, **columns: Any) -> 
     0     40    100    -0.405  0.204
     """
 
-    def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
-        yield Rule("events", values["events"] > values["total"], "no more than the total")
+    def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
+        yield RowRule("events", values["events"] > values["total"], "no more than the total")
 
     table, (events, total) = _read(data, {"events": COUNT, "total": SIZE}, columns, rules)
     cells = np.array([events, total - events])
@@ -358,8 +358,8 @@ def fisher_z(data: Any, **columns: Any) -> pd.DataFrame:
     0          0.5    103     0.549  0.1
     """
 
-    def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
-        yield Rule("total", values["total"] < 4, "at least 4 subjects")
+    def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
+        yield RowRule("total", values["total"] < 4, "at least 4 subjects")
 
     table, (correlation, total) = _read(data, {"correlation": CORRELATION, "total": SIZE}, columns, rules)
     return _result(table, np.arctanh(correlation), 1 / (total - 3))
@@ -495,11 +495,11 @@ def from_confidence_interval(
     """
     check_probability("level", level)
 
-    def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
-        yield Rule("upper", values["upper"] <= values["lower"], "more than the lower limit")
+    def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
+        yield RowRule("upper", values["upper"] <= values["lower"], "more than the lower limit")
         if "estimate" in values:
             outside = (values["estimate"] < values["lower"]) | (values["estimate"] > values["upper"])
-            yield Rule("estimate", outside, "a value inside the interval")
+            yield RowRule("estimate", outside, "a value inside the interval")
 
     table = _open(data, ["lower", "upper"], columns)
     roles = ["lower", "upper", "estimate"] if "estimate" in columns or table.has("estimate") else ["lower", "upper"]

@@ -1,4 +1,4 @@
-"""A model's parts, bound to its data and priors. A family is a subclass that assembles them."""
+"""A model's parts, bound to its data and priors. Each builder has a subclass that assembles them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -83,7 +83,7 @@ class Hierarchy(ABC):
 
     @classmethod
     def variant(cls, options: Mapping[str, Any]) -> type["Hierarchy"]:
-        """The class that assembles this family under these options."""
+        """The class that assembles this builder's model under these options."""
         return cls
 
     @property

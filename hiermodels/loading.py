@@ -9,7 +9,7 @@ import xarray as xr
 from hiermodels import priors
 from hiermodels.engines.base import Integrator
 from hiermodels.errors import warn
-from hiermodels.hierarchies import FAMILIES
+from hiermodels.hierarchies import HIERARCHIES
 from hiermodels.inference import sampling
 from hiermodels.inference.diagnostics import Diagnostics
 from hiermodels.inference.nuts import Run
@@ -65,7 +65,7 @@ def _plain(values: np.ndarray) -> np.ndarray:
 
 def _model(description: dict[str, Any], arrays: Arrays) -> Model:
     columns = {name: arrays[f"data_{i}"] for i, name in enumerate(description["columns"])}
-    data = FAMILIES[description["family"]].restored_data(description["data"], columns)
+    data = HIERARCHIES[description["family"]].restored_data(description["data"], columns)
     options = {name: tuple(x) if isinstance(x, list) else x for name, x in description["options"].items()}
     given = freeze_priors(description["given_priors"])
     model = Model(description["family"], data, tuple(options.items()), given, description["pooling"], lenient=True)

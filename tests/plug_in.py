@@ -3,10 +3,10 @@
 import numpy as np
 
 from hiermodels.inference.points import Fixed
-from hiermodels.results.exact import Conditional
+from hiermodels.results.exact import GivenHyperparameters
 
 
 def at_maximum(model):
     integrator = model.solvable.integrator
     with np.errstate(all="ignore"):
-        return Conditional(model, Fixed(integrator, integrator.maximum_likelihood()))
+        return GivenHyperparameters(model, Fixed(integrator, integrator.maximum_likelihood()))

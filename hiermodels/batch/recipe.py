@@ -9,7 +9,7 @@ from hiermodels.data import formula as formulas
 from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, NUMBER, TIME, Kind
 from hiermodels.data.formula.terms import expand
 from hiermodels.errors import check_choice
-from hiermodels.hierarchies import FAMILIES
+from hiermodels.hierarchies import HIERARCHIES
 from hiermodels.model import Model
 
 ARM_KINDS = {
@@ -67,7 +67,7 @@ def choose(family: Any, options: Mapping[str, Any]) -> Recipe:
     if "~" in name or name.replace("-", "_") in ("multilevel", *families.NAMES):
         raise ValueError(f"family={name!r} needs formula=, as in formula='y ~ x + (1 | group)'.")
     name = name.replace("-", "_")
-    check_choice("family", name, tuple(FAMILIES))
+    check_choice("family", name, tuple(HIERARCHIES))
     if options.get("wide", False) is not False:
         # Then value and time only name the quantities, unless each column is a group.
         roles = {role: roles[role] for role in roles if role == "time" and options.get("group") is None}

@@ -70,7 +70,7 @@ def _covariances(solution: "Solution", response: np.ndarray) -> dict[str, np.nda
     }
 
 
-class Effects(NamedTuple):
+class WorkingEffects(NamedTuple):
     """One factor's weighted columns for its standardised effects, and the inverse of each level's own precision."""
 
     design: sparse.csr_array
@@ -103,14 +103,14 @@ class WorkingModel:
         if not solution.hierarchy.pooling.has_centre:
             self.freedom -= self._design.shape[1] - len(self.triangle)
 
-    def _effects(self, factor: str, covariance: np.ndarray) -> Effects:
+    def _effects(self, factor: str, covariance: np.ndarray) -> WorkingEffects:
         (codes, columns), levels = self.rows.picks[factor], len(self.layout.levels(factor).labels)
         # As a correlation matrix, since a slope's variance may be tiny beside an intercept's.
         sds = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
         variances, axes = np.linalg.eigh(covariance / np.outer(sds, sds))
         scaled = self.root_weights[:, None] * (columns @ (sds[:, None] * axes * np.sqrt(np.maximum(variances, 0))))
         design, products = by_level(codes, scaled, levels)
-        return Effects(design, block_diagonal(np.linalg.inv(products + np.eye(len(sds)))), len(sds))
+        return WorkingEffects(design, block_diagonal(np.linalg.inv(products + np.eye(len(sds)))), len(sds))
 
     @cached_property
     def _system(self) -> tuple[sparse.csr_array, sparse.csr_array]:

@@ -12,7 +12,7 @@ import hiermodels as hm
 from hiermodels.cli import entries, output
 from hiermodels.cli.messages import say
 from hiermodels.cli.options import Common, Method, Modelling, Output, Reading, StudyColumns
-from hiermodels.hierarchies import FAMILIES
+from hiermodels.hierarchies import HIERARCHIES
 from hiermodels.inference import ladder
 from hiermodels.questions import scale as scales
 
@@ -33,7 +33,7 @@ def _priors(family: str, base: str, lines: list[str] | None, pooling: str) -> An
     if not given or base == "default":
         return given or base
     # A model refuses a prior that plays no part, and the user did not type these.
-    textbook = FAMILIES[family].textbook
+    textbook = HIERARCHIES[family].textbook
     used = {"partial": list(textbook), "complete": ["mu"], "none": []}[pooling]
     return {name: prior for name, prior in textbook.items() if name in used} | given
 

@@ -63,7 +63,7 @@ class Modelling:
 
 @Parameter(name="*", group=MODEL)
 @dataclass
-class Formula(Modelling):
+class FormulaFlags(Modelling):
     prior: Annotated[
         list[str] | None,
         Parameter(help='Replace one prior, as in --prior "tau[1|school]=HalfNormal(0.5)". May be repeated.'),
@@ -74,7 +74,7 @@ class Formula(Modelling):
 
 @Parameter(name="*", group=MODEL)
 @dataclass
-class OneLevel(Modelling):
+class OneLevelFlags(Modelling):
     covariates: Annotated[Columns, Parameter(alias="--covariate")] = None
     "Columns that describe whole groups."
     pooling: Pooling = "partial"
@@ -82,7 +82,7 @@ class OneLevel(Modelling):
 
 @Parameter(name="*", group=MODEL)
 @dataclass
-class Textbook(OneLevel):
+class Textbook(OneLevelFlags):
     priors: Priors = "default"
 
 
@@ -185,7 +185,7 @@ class Summarising(Printing):
 
 @Parameter(name="*", group=OUTPUT)
 @dataclass
-class Wording:
+class WordingFlags:
     title: str | None = None
     "The report's title."
     outcome_name: str | None = None
@@ -206,7 +206,7 @@ class Output(Summarising):
     "Save the fit to this netCDF file."
     report: Path | None = None
     "Write an HTML report to this file."
-    wording: Wording = field(default_factory=Wording)
+    wording: WordingFlags = field(default_factory=WordingFlags)
 
 
 @Parameter(name="*")
@@ -221,7 +221,7 @@ class Common:
 
 @Parameter(name="*")
 @dataclass
-class Effect:
+class EffectFlags:
     parameter: Term = None
     time: str | None = None
     "For growth, use the level at this time or date."
@@ -229,7 +229,7 @@ class Effect:
 
 @Parameter(name="*", group=AVERAGING)
 @dataclass
-class Cells:
+class CellsFlags:
     by: Columns = None
     "Give an answer for each value of these predictors or grouping columns."
     at: list[str] | None = None
@@ -238,7 +238,7 @@ class Cells:
 
 @Parameter(name="*", group=AVERAGING)
 @dataclass
-class Averaging(Cells):
+class Averaging(CellsFlags):
     over: Path | None = None
     "A file of rows to average over in place of the fitted ones, such as a census. --by then splits it."
     weights: str | None = None

@@ -10,7 +10,17 @@ import pandas as pd
 import hiermodels as hm
 from hiermodels.cli import entries, output
 from hiermodels.cli.messages import say
-from hiermodels.cli.options import Averaging, Cells, Display, Effect, Format, Printing, Reading, Summarising, Wording
+from hiermodels.cli.options import (
+    Averaging,
+    CellsFlags,
+    Display,
+    EffectFlags,
+    Format,
+    Printing,
+    Reading,
+    Summarising,
+    WordingFlags,
+)
 from hiermodels.data import cells, scope
 from hiermodels.evidence.review import MetaAnalysis
 from hiermodels.io import export
@@ -51,7 +61,7 @@ def predict(path: Path, file: Path, effect: bool, total: bool, reading: Reading,
     return output.status(fit)
 
 
-def report(path: Path, target: Path, display: Display, wording: Wording) -> int:
+def report(path: Path, target: Path, display: Display, wording: WordingFlags) -> int:
     output.check_paths([target], [path])
     fit = _load(path)
     say(f"Wrote {fit.report(target, **display.shown, **wording.given)}")
@@ -73,7 +83,7 @@ def _threshold(text: str | None) -> float | str | None:
 
 
 def exceedance(
-    path: Path, above: str | None, below: str | None, adjusted: bool, effect: Effect, printing: Printing
+    path: Path, above: str | None, below: str | None, adjusted: bool, effect: EffectFlags, printing: Printing
 ) -> int:
     if above is not None and below is not None:
         raise ValueError("Give --above or --below, not both.")
@@ -92,7 +102,7 @@ def standardized(path: Path, parameter: str | None, against: str, printing: Prin
     return output.status(fit)
 
 
-def averaged(fit: Posterior, options: Cells | None) -> dict[str, Any]:
+def averaged(fit: Posterior, options: CellsFlags | None) -> dict[str, Any]:
     """The options of an average, as keywords."""
     if options is None:
         return {}
@@ -106,12 +116,12 @@ def averaged(fit: Posterior, options: Cells | None) -> dict[str, Any]:
     if isinstance(options, Averaging):
         found |= {"over": options.over, "weights": options.weights, "groups": options.groups}
         if options.over is not None:
-            found["over"] = scope.open_over(layout, scope.Options(**found), **options.reading.given)
+            found["over"] = scope.open_over(layout, scope.ScopeOptions(**found), **options.reading.given)
     return found
 
 
 def average(
-    path: Path, question: str, options: Cells | None, printing: Printing | None, *given: Any, **named: Any
+    path: Path, question: str, options: CellsFlags | None, printing: Printing | None, *given: Any, **named: Any
 ) -> int:
     """Print the table of a posterior's method that averages."""
     printing = printing or Printing()
@@ -148,7 +158,7 @@ def ranks(
     top: int | None,
     by: list[str] | None,
     adjusted: bool,
-    effect: Effect,
+    effect: EffectFlags,
     printing: Printing,
 ) -> int:
     if by and above is not None:

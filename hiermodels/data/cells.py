@@ -18,7 +18,7 @@ from hiermodels.data.layout import Layout
 from hiermodels.data.predictors import Predictors
 from hiermodels.data.table import Table
 from hiermodels.errors import DataError, did_you_mean, listing
-from hiermodels.io.reading import Cells as FileCells
+from hiermodels.io.reading import FileCells
 from hiermodels.maths.arrays import distinct_rows
 from hiermodels.text import as_text
 

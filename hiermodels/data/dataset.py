@@ -69,7 +69,7 @@ BINARY = Kind(
 NOT_OFFERED = "not offered"
 
 
-class Rule(NamedTuple):
+class RowRule(NamedTuple):
     """A condition between the columns of a row: the role to blame, where it is broken, and what was expected."""
 
     role: str
@@ -77,7 +77,7 @@ class Rule(NamedTuple):
     expected: str
 
 
-type Rules = Callable[[Mapping[str, np.ndarray]], Iterable[Rule]]
+type Rules = Callable[[Mapping[str, np.ndarray]], Iterable[RowRule]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates
-from hiermodels.data.dataset import Rule
+from hiermodels.data.dataset import RowRule
 from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import Pick, Query
 from hiermodels.data.table import Table, open_table
@@ -247,7 +247,7 @@ class Layout(ABC):
         """Predictors that cannot be in different parts of a row, since one function takes them together."""
         return []
 
-    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterable[Rule]:
+    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterable[RowRule]:
         """The rows where a predictor has a value that the model cannot take."""
         return ()
 

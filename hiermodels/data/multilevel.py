@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from hiermodels.data import new_rows
-from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, Rule, collect
+from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, RowRule, collect
 from hiermodels.data.formula import FormulaDesign, checks, group_means, reading, steps, trials
 from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
 from hiermodels.data.predictors import Labelled, Predictors
@@ -211,10 +211,10 @@ class FormulaLayout(Layout):
         variables = self.scheme.modelled if self.offset_is_exposure else self.scheme.numeric
         return [set(own.columns) for own in variables if len(own.columns) > 1]
 
-    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def undefined(self, numbers: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         yield from reading.undefined(self.scheme.numeric, numbers, self.scheme.memory)
         if self.risk and self.risk in numbers:
-            yield Rule(self.risk, ~self.kinds["risk"].valid(numbers[self.risk]), self.kinds["risk"].expected)
+            yield RowRule(self.risk, ~self.kinds["risk"].valid(numbers[self.risk]), self.kinds["risk"].expected)
 
     def inestimable(self, query: Query) -> np.ndarray:
         if query.aliased is None:

@@ -22,7 +22,7 @@ POPULATION, TYPICAL, NEW = "population", "typical", "new"
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class ScopeOptions:
     """The arguments that every average takes, as the user gave them. See ``Posterior.means``.
 
     ``varied`` are the columns that the question varies itself, which a table in ``over`` then need not have.
@@ -57,14 +57,14 @@ class Options:
         """Whether ``by`` or ``at`` has this column."""
         return any(spelled(name, [column]) for name in (*self.by_names, *(self.at or {})))
 
-    def setting(self, column: str, values: Any) -> "Options":
+    def setting(self, column: str, values: Any) -> "ScopeOptions":
         """With this column set last, to these values and no others."""
         by = [name for name in self.by_names if not spelled(name, [column])]
         at = {name: own for name, own in (self.at or {}).items() if not spelled(name, [column])}
         return replace(self, by=by, at=at | {column: values})
 
 
-class Rows(NamedTuple):
+class AveragedRows(NamedTuple):
     """The rows to average over. ``parts`` numbers the sets into which ``by`` splits them."""
 
     values: Predictors
@@ -85,7 +85,7 @@ class Scope:
         source: The rows, in words.
     """
 
-    rows: Rows
+    rows: AveragedRows
     settings: Predictors
     shown: dict[str, pd.Index]
     positions: dict[str, np.ndarray]
@@ -125,7 +125,7 @@ def _with_label_columns(layout: Layout, table: Table) -> Table:
     return table
 
 
-def open_over(layout: Layout, options: Options, **reading: Any) -> Table:
+def open_over(layout: Layout, options: ScopeOptions, **reading: Any) -> Table:
     wanted = [*layout.predictors, *layout.grouping_columns, *options.by_names, *filter(None, [options.weights])]
     table = layout.open_table(options.over, wanted, **reading)
     if not len(table):
@@ -147,7 +147,7 @@ def _group_codes(layout: Layout, table: Table, set_columns: Collection[str]) -> 
     return codes
 
 
-def _weights(layout: Layout, table: Table, options: Options) -> tuple[np.ndarray, str | None]:
+def _weights(layout: Layout, table: Table, options: ScopeOptions) -> tuple[np.ndarray, str | None]:
     """Each row's weight and the column's name. By default that is the trials or exposure, if the table has them."""
     name = options.weights
     if name is None and layout.weighted_by and table.has(layout.weighted_by):
@@ -195,7 +195,7 @@ def _fitted_rows(layout: Layout, grid: cells.Cells) -> _Source:
 def _table_rows(
     layout: Layout,
     table: Table,
-    options: Options,
+    options: ScopeOptions,
     grid: cells.Cells,
     codes: dict[str, np.ndarray],
     split: Sequence[Any],
@@ -211,7 +211,7 @@ def _table_rows(
     return _Source(values, weights, {str(name): _split(layout, table, name) for name in split}, words)
 
 
-def build(layout: Layout, options: Options) -> Scope:
+def build(layout: Layout, options: ScopeOptions) -> Scope:
     at = {cells.resolve(layout, name): values for name, values in (options.at or {}).items()}
     table = None if options.over is None else open_over(layout, options)
     # By splits a table that has the column, and otherwise sets it.
@@ -240,7 +240,7 @@ def build(layout: Layout, options: Options) -> Scope:
         notes += new_rows.extrapolations(layout, source.values)
         notes += [note for name in split for note in table.doubts([name])]
     return Scope(
-        rows=Rows(source.values, source.weights, parts),
+        rows=AveragedRows(source.values, source.weights, parts),
         settings=grid.values,
         shown={name: shown[name] for name in columns},
         positions={name: positions[name][order] for name in columns},
@@ -259,5 +259,8 @@ def of_levels(layout: Layout, effect: Effect, own: list[str]) -> Scope:
     """A cell for each level that has data, with its own rows. Those keep their effects of the factors in ``own``."""
     has_data = layout.has_data(effect)
     parts = np.maximum(np.cumsum(has_data) - 1, 0)[layout.levels(effect.factor).codes]
-    rows, cells = Rows(layout.values.without(layout.exposure_columns), layout.weights, parts), np.arange(has_data.sum())
+    rows, cells = (
+        AveragedRows(layout.values.without(layout.exposure_columns), layout.weights, parts),
+        np.arange(has_data.sum()),
+    )
     return Scope(rows, Predictors(1), {}, {}, cells, 0 * cells, own, POPULATION, held=[], split=[], source="")

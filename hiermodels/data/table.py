@@ -34,7 +34,7 @@ class Table:
 
     def __init__(
         self,
-        cells: reading.Cells,
+        cells: reading.FileCells,
         from_file: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
@@ -248,7 +248,9 @@ def open_table(
         return Table(cells, True, decimal, date_order, na_values)
     frame = _as_frame(data)
     levels = [name for name in frame.index.names if name is not None and name in wanted and name not in frame.columns]
-    return Table(reading.Cells(frame.reset_index(levels) if levels else frame), False, decimal, date_order, na_values)
+    return Table(
+        reading.FileCells(frame.reset_index(levels) if levels else frame), False, decimal, date_order, na_values
+    )
 
 
 def _with_pandas_categories(column: pd.Series) -> pd.Series:

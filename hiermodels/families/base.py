@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from hiermodels.data.dataset import Kind, Rule
+from hiermodels.data.dataset import Kind, RowRule
 from hiermodels.maths.compound import Compound
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.links import Link
@@ -121,7 +121,7 @@ class Family(Likelihood):
     def outcome_kind(self, roles: Mapping[str, Any], is_pair: bool) -> Kind:
         """What the outcome must hold. It ``is_pair`` if the formula has ``cbind()``."""
 
-    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         """Conditions between the outcome and the other roles."""
         return iter(())
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from hiermodels.data.dataset import BINARY, COUNT, Kind, Rule
+from hiermodels.data.dataset import BINARY, COUNT, Kind, RowRule
 from hiermodels.data.formula.trials import PROPORTION
 from hiermodels.families.base import Family, Grouped, Total
 from hiermodels.maths import compound, links
@@ -34,9 +34,9 @@ class Binomial(Family):
             return PROPORTION
         return COUNT if is_pair or roles.keys() & {"trials", "failures"} else BINARY
 
-    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         if "trials" in values:
-            yield Rule("outcome", values["outcome"] > values["trials"], "no more than the row's trials")
+            yield RowRule("outcome", values["outcome"] > values["trials"], "no more than the row's trials")
 
     @staticmethod
     def log_density(outcome: Any, size: Any, eta: Any, own: Any) -> Any:
@@ -66,7 +66,7 @@ class Binomial(Family):
         return Total(np.log(expected / others), weights, shapes(trials - events), shapes(events))
 
     def predictive(self, points: Points, mean: Distribution, size: np.ndarray) -> compound.Compound:
-        return compound.BetaBinomial(mean, size)
+        return compound.BetaBinomialCount(mean, size)
 
     def simulate(self, points: Points, mean: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.binomial(size.astype(np.int64), mean).astype(float)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, Kind, Rule
+from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, Kind, RowRule
 from hiermodels.families.base import Family, Grouped, Total
 from hiermodels.maths import compound, links
 from hiermodels.maths.distributions import Distribution, Gamma
@@ -28,10 +28,10 @@ class Poisson(Family):
     def outcome_kind(self, roles: Mapping[str, Any], is_pair: bool) -> Kind:
         return COUNT
 
-    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def rules(self, values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         if "exposure" in values:
             impossible = (values["outcome"] > 0) & (values["exposure"] == 0)
-            yield Rule("outcome", impossible, "no events, as the exposure is 0")
+            yield RowRule("outcome", impossible, "no events, as the exposure is 0")
 
     @staticmethod
     def log_density(outcome: Any, size: Any, eta: Any, own: Any) -> Any:
@@ -54,7 +54,7 @@ class Poisson(Family):
         return np.inf
 
     def predictive(self, points: Points, mean: Distribution, size: np.ndarray) -> compound.Compound:
-        return compound.NegativeBinomial(mean, size)
+        return compound.NegativeBinomialCount(mean, size)
 
     def simulate(self, points: Points, mean: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         expected = np.where(size > 0, mean * size, 0)

@@ -1,4 +1,4 @@
-"""Each kind of model, assembled from a layout, a likelihood, a population and an integrator."""
+"""Each kind of model, assembled from a layout, a family, a population and an engine."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,15 +13,14 @@ from hiermodels.hierarchies.two_arm import TwoArmStudies
 from hiermodels.hierarchy import Given, Hierarchy
 from hiermodels.populations.pooling import POOLINGS
 
-FAMILIES: dict[str, type[Hierarchy]] = {
-    family.name: family
-    for family in (BetaBinomial, GammaPoisson, NormalNormal, LinearGrowth, TwoArmStudies, Multilevel)
+HIERARCHIES: dict[str, type[Hierarchy]] = {
+    kind.name: kind for kind in (BetaBinomial, GammaPoisson, NormalNormal, LinearGrowth, TwoArmStudies, Multilevel)
 }
 
 
-def assemble(family: str, data: Any, options: Mapping[str, Any], priors: Given, pooling: str) -> Hierarchy:
+def assemble(builder: str, data: Any, options: Mapping[str, Any], priors: Given, pooling: str) -> Hierarchy:
     check_choice("pooling", pooling, tuple(POOLINGS))
-    hierarchy = FAMILIES[family].variant(options)(data, options, priors, POOLINGS[pooling])
+    hierarchy = HIERARCHIES[builder].variant(options)(data, options, priors, POOLINGS[pooling])
     hierarchy.event = options.get("event")
     if not isinstance(priors, str):
         hierarchy.given = {name: prior for name, prior in priors.items() if name in hierarchy.parameters.priors}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hiermodels.data.dataset import COUNT, Rule
+from hiermodels.data.dataset import COUNT, RowRule
 from hiermodels.engines.conjugate.propriety import BetaTails
 from hiermodels.families.binomial import Binomial
 from hiermodels.hierarchies.rates import RateHierarchy
@@ -19,9 +19,9 @@ POPULATIONS = {
 }
 
 
-def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
     if "trials" in values:
-        yield Rule("successes", values["successes"] > values["trials"], "no more than the row's trials")
+        yield RowRule("successes", values["successes"] > values["trials"], "no more than the row's trials")
 
 
 class BetaBinomial(RateHierarchy):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hiermodels import priors
-from hiermodels.data.dataset import NOT_NEGATIVE, Rule
+from hiermodels.data.dataset import NOT_NEGATIVE, RowRule
 from hiermodels.engines.conjugate.propriety import GammaTails
 from hiermodels.families.poisson import Poisson
 from hiermodels.hierarchies.rates import RateHierarchy
@@ -21,10 +21,12 @@ POPULATIONS = {
 }
 
 
-def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
     for role in GammaPoisson.size_roles:
         if role in values:
-            yield Rule("events", (values["events"] > 0) & (values[role] == 0), f"no events, as the row's {role} is 0")
+            yield RowRule(
+                "events", (values["events"] > 0) & (values[role] == 0), f"no events, as the row's {role} is 0"
+            )
 
 
 class GammaPoisson(RateHierarchy):

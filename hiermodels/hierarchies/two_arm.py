@@ -10,7 +10,7 @@ import pandas as pd
 from hiermodels.checks import control_risk
 from hiermodels.checks.base import Check
 from hiermodels.data import design as designs
-from hiermodels.data.dataset import Dataset, Rule
+from hiermodels.data.dataset import Dataset, RowRule
 from hiermodels.data.layout import Effect, Fitted, Request
 from hiermodels.data.one_level import OneLevel, RowSize
 from hiermodels.data.query import GROUP, Query
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 ARMS = ("treated", "control")
 
 
-def rules(values: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+def rules(values: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
     for arm in ARMS:
         if f"{arm}_total" in values:
-            yield Rule(
+            yield RowRule(
                 f"{arm}_events", values[f"{arm}_events"] > values[f"{arm}_total"], "no more than the arm's total"
             )
 

@@ -43,7 +43,7 @@ class Settings(NamedTuple):
         limits.check_draws(int(self.chains) * max(int(self.draws), int(self.tune or 0)))
 
 
-class Sampled(NamedTuple):
+class CheckedRun(NamedTuple):
     """A run, its draws as a source, a drawn point for each draw, and its checks."""
 
     run: nuts.Run
@@ -52,7 +52,7 @@ class Sampled(NamedTuple):
     diagnostics: Diagnostics
 
 
-def from_run(integrator: Integrator, run: nuts.Run, seed: int, diagnostics: Diagnostics | None = None) -> Sampled:
+def from_run(integrator: Integrator, run: nuts.Run, seed: int, diagnostics: Diagnostics | None = None) -> CheckedRun:
     """The run is checked, unless its ``diagnostics`` are given."""
     chains, draws, dimensions = run.unconstrained.shape
     modes = diagnostics.modes if diagnostics else 1
@@ -62,18 +62,18 @@ def from_run(integrator: Integrator, run: nuts.Run, seed: int, diagnostics: Diag
         names = [name for name in integrator.parameters.names if name not in integrator.parameters.derived]
         values = {name: integrator.parameter(name, points).reshape(chains, draws) for name in names}
         diagnostics = diagnose(values, run.statistics)
-    return Sampled(run, source, points, diagnostics or Diagnostics({}, {}, {}, 0, 0, []))
+    return CheckedRun(run, source, points, diagnostics or Diagnostics({}, {}, {}, 0, 0, []))
 
 
 def _rows(run: nuts.Run) -> np.ndarray:
     return run.unconstrained.reshape(-1, run.unconstrained.shape[-1])
 
 
-def _noting(sampled: Sampled, **facts: Any) -> Sampled:
+def _noting(sampled: CheckedRun, **facts: Any) -> CheckedRun:
     return sampled._replace(diagnostics=replace(sampled.diagnostics, **facts))
 
 
-def sample(integrator: Integrator, settings: Settings, seed: int) -> Sampled:
+def sample(integrator: Integrator, settings: Settings, seed: int) -> CheckedRun:
     """Draws from the posterior, by whichever method can be trusted with it, and their checks."""
     if not integrator.parameters.dimensions:
         return from_run(integrator, nuts.Run(np.empty((settings.chains, settings.draws, 0)), {}), seed)
@@ -95,7 +95,7 @@ def sample(integrator: Integrator, settings: Settings, seed: int) -> Sampled:
     return sampled if modes == 1 else sampled._replace(source=Draws(integrator, u, modes))
 
 
-def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> Sampled:
+def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> CheckedRun:
     """A run that fails its checks is repeated with stricter tuning, if the user left the tuning to us."""
     draws, chains, tune, target_accept, cores = settings
     plan = nuts.plan(integrator.parameters)
@@ -113,11 +113,11 @@ def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, 
     return _noting(sampled, attempts=attempts)
 
 
-def _from_independent(integrator: Integrator, u: np.ndarray, settings: Settings, seed: int) -> Sampled:
+def _from_independent(integrator: Integrator, u: np.ndarray, settings: Settings, seed: int) -> CheckedRun:
     return from_run(integrator, nuts.Run(u.reshape(settings.chains, settings.draws, -1), {}), seed)
 
 
-def _from_grid(integrator: Integrator, settings: Settings, seed: int) -> Sampled | None:
+def _from_grid(integrator: Integrator, settings: Settings, seed: int) -> CheckedRun | None:
     """None if the model has no grid, or none that is accurate enough."""
     if not integrator.has_grid:
         return None
@@ -130,7 +130,7 @@ def _from_grid(integrator: Integrator, settings: Settings, seed: int) -> Sampled
     return _noting(_from_independent(integrator, u, settings, seed), drawn_by=GRID)
 
 
-def _by_importance(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> Sampled | None:
+def _by_importance(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> CheckedRun | None:
     count, rng = int(settings.chains) * int(settings.draws), seeds.stream(seed, "importance")
     resampled = importance.resample(sampler.modes, sampler.log_density, integrator.parameters.dimensions, count, rng)
     if resampled is None:

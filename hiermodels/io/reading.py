@@ -23,7 +23,7 @@ PARQUET = (".parquet", ".pq")
 UNREADABLE = (OSError, EOFError, ImportError, ValueError, zlib.error, lzma.LZMAError, zipfile.error, tarfile.TarError)
 
 
-class Cells(NamedTuple):
+class FileCells(NamedTuple):
     """A file's data rows, indexed by line number; what was left out; and the separator if it was text.
 
     Only text files and workbooks leave the type of a column to the reader.
@@ -37,7 +37,7 @@ class Cells(NamedTuple):
 
 def read(
     source: Path | io.IOBase, wanted: Sequence[Any], sheet: str | int | None, encoding: str | None, sep: str | None
-) -> Cells:
+) -> FileCells:
     """Read the table that has the ``wanted`` columns. The path ``-`` is standard input."""
     if isinstance(source, Path) and str(source) != "-":
         name, suffix, source = str(source), source.suffix.lower(), source.expanduser().absolute()
@@ -52,7 +52,7 @@ def read(
     if suffix in WORKBOOKS:
         from hiermodels.io import workbook
 
-        return Cells(*header.below(workbook.read(content, name, wanted, sheet), wanted), is_typed=False)
+        return FileCells(*header.below(workbook.read(content, name, wanted, sheet), wanted), is_typed=False)
     if suffix in packages.READERS:
         return _numbered(packages.read(content, name, suffix, wanted))
     if suffix in PARQUET or content.getbuffer()[:5] == b"PAR1\x15":
@@ -61,7 +61,7 @@ def read(
 
     encoding = None if isinstance(source, io.TextIOBase) else encoding
     frame, separator = delimited.read(content, name, wanted, encoding, sep)
-    return Cells(*header.below(frame, wanted), separator, is_typed=False)
+    return FileCells(*header.below(frame, wanted), separator, is_typed=False)
 
 
 def from_arrow(table: Any) -> Any:
@@ -98,7 +98,7 @@ def _content(source: Path | io.IOBase, name: str) -> io.BytesIO:
     return content
 
 
-def _parquet(source: Path | io.BytesIO, name: str) -> Cells:
+def _parquet(source: Path | io.BytesIO, name: str) -> FileCells:
     import pyarrow
     import pyarrow.parquet
 
@@ -116,5 +116,5 @@ def _parquet(source: Path | io.BytesIO, name: str) -> Cells:
     return _numbered(frame.reset_index(unique) if unique else frame)
 
 
-def _numbered(frame: pd.DataFrame) -> Cells:
-    return Cells(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
+def _numbered(frame: pd.DataFrame) -> FileCells:
+    return FileCells(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))

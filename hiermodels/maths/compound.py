@@ -58,7 +58,7 @@ class Compound:
         raise NotImplementedError
 
 
-class NegativeBinomial(Compound):
+class NegativeBinomialCount(Compound):
     rate: Gamma
 
     def largest(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class NegativeBinomial(Compound):
         return np.where(k < 0, 0, np.where(self.size > 0, below, 1))
 
 
-class BetaBinomial(Compound):
+class BetaBinomialCount(Compound):
     rate: Beta
 
     def largest(self) -> np.ndarray:
@@ -119,7 +119,7 @@ def _summed(a: np.ndarray, b: np.ndarray, n: np.ndarray, k: np.ndarray) -> np.nd
     """P(Y ≤ k) term by term. Rows go in falling order of k, so that those still being summed come first."""
     order = np.argsort(-k)
     a, b, n, k = a.T[order], b.T[order], n[order, None], k[order]
-    term = np.exp(BetaBinomial(Beta(a, b), n).log_probability(np.zeros_like(n)))
+    term = np.exp(BetaBinomialCount(Beta(a, b), n).log_probability(np.zeros_like(n)))
     total = term.copy()
     for i in range(int(k.max(initial=0))):
         live = slice(np.count_nonzero(k > i))

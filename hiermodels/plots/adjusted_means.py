@@ -12,7 +12,7 @@ from hiermodels.data import cells, meanings, novelty
 from hiermodels.data.formula.reading import spelled
 from hiermodels.data.layout import Effect, Layout
 from hiermodels.data.multilevel import FormulaLayout
-from hiermodels.data.scope import NEW, POPULATION, TYPICAL, Options, Scope, open_over
+from hiermodels.data.scope import NEW, POPULATION, TYPICAL, Scope, ScopeOptions, open_over
 from hiermodels.errors import DataError, listing
 from hiermodels.maths.arrays import determines, value_by_code
 from hiermodels.plots import canvas, observations
@@ -111,7 +111,7 @@ def _is_discrete(values: np.ndarray) -> bool:
     return len(np.unique(values)) <= novelty.MOST_VALUES
 
 
-def series(words: Wording, options: Options, along: str, as_numbers: bool = True) -> tuple[list[Series], Scope]:
+def series(words: Wording, options: ScopeOptions, along: str, as_numbers: bool = True) -> tuple[list[Series], Scope]:
     """A line for each combination of the other columns. Without ``as_numbers``, two values count as categories."""
     solution, layout = words.solution, words.layout
     scope = scope_of(solution, options, "A plot of means")
@@ -198,7 +198,7 @@ def _name_lines(ax: Axes, ends: Sequence[End]) -> None:
     canvas.label_ends(ax, across, heights, labels, colours)
 
 
-def _options(layout: Layout, along: str | None, options: Options) -> tuple[str, Options]:
+def _options(layout: Layout, along: str | None, options: ScopeOptions) -> tuple[str, ScopeOptions]:
     """The column for the axis, and options with values for any numbers that were given none."""
     named = [*options.by_names, *(name for name, own in (options.at or {}).items() if np.size(own) > 1)]
     if along is None and not (named or layout.predictors):
@@ -212,7 +212,7 @@ def _options(layout: Layout, along: str | None, options: Options) -> tuple[str, 
             by.append(name)
             continue
         by.append(name := cells.resolve(layout, name))
-        if _is_number(layout, name) and name not in layout.values.codes and not Options(at=at).names(name):
+        if _is_number(layout, name) and name not in layout.values.codes and not ScopeOptions(at=at).names(name):
             is_axis = len(by) == 1 and len(np.unique(layout.values.numbers[name])) > 2
             at[name] = grid(layout, name) if is_axis else _moderator_values(layout, name)
     return spelled(by[0], list(layout.predictors)) or by[0], replace(options, by=by, at=at)
@@ -269,7 +269,7 @@ def means(
     >>> ax = hm.plots.means(growth, "day", by="cage")
     """
     solution, layout, words = posterior.solution, posterior.solution.layout, Wording(posterior.solution, prob, scale)
-    along, options = _options(layout, along, Options(by, at, over, weights, groups))
+    along, options = _options(layout, along, ScopeOptions(by, at, over, weights, groups))
     lines, scope = series(words, options, along, as_numbers=False)
     scale, has_data = scales.of_values(scale, solution.hierarchy, natural=True), data and over is None
     is_curve = _is_number(layout, along) and len(scope.shown[along]) > 2
@@ -317,7 +317,7 @@ def _group_curve(words: Wording, effect: Effect, level: int, along: str) -> Seri
     at = {along: grid(layout, along, rows)} | {
         name: layout.column_labels(name)[fitted[name][rows[:1]]] for name in holders
     }
-    (line,), _ = series(words, Options(at=at, groups=TYPICAL), along)
+    (line,), _ = series(words, ScopeOptions(at=at, groups=TYPICAL), along)
     return line._replace(label=str(labels[level]), rows=rows)
 
 
@@ -374,7 +374,7 @@ def curves(
         categories = [name for name, levels in layout.covariates.items() if levels]
         raise DataError(f"by must be a category: {listing(categories)}, not {by!r}. For a number, use plots.means().")
     values = cells.usual_values(layout, along) if along in layout.values.codes else grid(layout, along)
-    typical = series(words, Options(by, {along: values}, groups=TYPICAL), along)[0]
+    typical = series(words, ScopeOptions(by, {along: values}, groups=TYPICAL), along)[0]
     chosen = _chosen_groups(posterior, effect, [] if by is not None and groups is None else groups)
     own = [_group_curve(words, effect, level, along) for level in chosen]
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
 from hiermodels.data.query import GROUP
-from hiermodels.data.scope import NEW, TYPICAL, Options
+from hiermodels.data.scope import NEW, TYPICAL, ScopeOptions
 from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.inference import ladder
 from hiermodels.plots import adjustment, canvas
@@ -49,7 +49,7 @@ def _covariate_name(layout: OneLevel, name: str | None) -> str:
     return name
 
 
-def _bands(solution: Solution, options: Options, probs: np.ndarray, effect: Effect | None = None) -> np.ndarray:
+def _bands(solution: Solution, options: ScopeOptions, probs: np.ndarray, effect: Effect | None = None) -> np.ndarray:
     """The limits and median of the mean outcome in each cell or, for lines, of the mean of one ``effect``."""
     term = solution.layout.term_of(effect) if effect else None
     return drawing.summarise(solution, average(solution, scope_of(solution, options, "This plot"), term), probs)[:3]
@@ -95,7 +95,7 @@ def growth(
     grid, shown = np.linspace(time.min(), time.max(), STEPS), partial(layout.shown, str(layout.time))
 
     def lines(at: dict[str, Any], groups: str = TYPICAL) -> np.ndarray:
-        options = Options(at=at | {str(layout.time): shown(grid)}, groups=groups)
+        options = ScopeOptions(at=at | {str(layout.time): shown(grid)}, groups=groups)
         return _bands(solution, options, probs).reshape(3, -1, STEPS).swapaxes(0, 1)
 
     if covariate is None:
@@ -178,7 +178,9 @@ def covariate(
     name, (effect, scale) = _covariate_name(layout, name), canvas.chosen(posterior, parameter, scale)
     own, levels = layout.data.covariates[name], layout.covariates[name]
     values: Any = levels or np.linspace(own.min(), own.max(), STEPS)
-    centre, new = (_bands(solution, Options(at={name: values}, groups=kind), probs, effect) for kind in (TYPICAL, NEW))
+    centre, new = (
+        _bands(solution, ScopeOptions(at={name: values}, groups=kind), probs, effect) for kind in (TYPICAL, NEW)
+    )
     target = centre[1, pd.Index(levels).get_indexer(own)] if levels else np.interp(own, values, centre[1])
     observed, size = layout.observed(effect)
     observed = adjustment.moved(solution, effect, observed, target) if len(layout.covariates) > 1 else observed

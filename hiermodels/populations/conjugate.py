@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hiermodels import priors
-from hiermodels.maths.compound import BetaBinomial, Compound, NegativeBinomial
+from hiermodels.maths.compound import BetaBinomialCount, Compound, NegativeBinomialCount
 from hiermodels.maths.distributions import Beta, Distribution, Gamma
 from hiermodels.parameters import POSITIVE, UNIT, Points, Range
 
@@ -64,7 +64,7 @@ class Rates(ABC):
 
 class BetaRates(Rates):
     distribution = Beta
-    count = BetaBinomial
+    count = BetaBinomialCount
     link_name = "logit"
     bounded = True
     mu_range = UNIT
@@ -103,7 +103,7 @@ class BetaRates(Rates):
 
 class GammaRates(Rates):
     distribution = Gamma
-    count = NegativeBinomial
+    count = NegativeBinomialCount
     link_name = "log"
     bounded = False
     mu_range = POSITIVE

@@ -20,7 +20,7 @@ from hiermodels.data.formula.steps import derivative_step
 from hiermodels.data.layout import Layout, Term
 from hiermodels.data.predictors import Predictors
 from hiermodels.data.query import Pick, Query
-from hiermodels.data.scope import NEW, POPULATION, TYPICAL, Rows, Scope
+from hiermodels.data.scope import NEW, POPULATION, TYPICAL, AveragedRows, Scope
 from hiermodels.errors import DataError, listing
 from hiermodels.maths import arrays
 from hiermodels.parameters import take
@@ -107,7 +107,7 @@ class _Asked(NamedTuple):
     """The arguments of ``average``, with the scope's ``rows`` made distinct."""
 
     scope: Scope
-    rows: Rows
+    rows: AveragedRows
     term: Term | None
     along: str | None
     is_linear: bool
@@ -122,14 +122,14 @@ class Block(NamedTuple):
     rows: Predictors
 
 
-def distinct(rows: Rows) -> Rows:
+def distinct(rows: AveragedRows) -> AveragedRows:
     """Equal rows as one, without those that have no weight."""
     if not (kept := rows.weights > 0).all():
-        rows = Rows(rows.values.take(np.flatnonzero(kept)), rows.weights[kept], rows.parts[kept])
+        rows = AveragedRows(rows.values.take(np.flatnonzero(kept)), rows.weights[kept], rows.parts[kept])
     first, codes = arrays.distinct_rows([rows.parts, *rows.values.arrays()])
     if len(first) == len(codes):
         return rows
-    return Rows(rows.values.take(first), np.bincount(codes, rows.weights), rows.parts[first])
+    return AveragedRows(rows.values.take(first), np.bincount(codes, rows.weights), rows.parts[first])
 
 
 def blocks(layout: Layout, settings: Predictors, rows: Predictors) -> Iterator[Block]:

@@ -11,7 +11,7 @@ from hiermodels import limits
 from hiermodels.data import cells
 from hiermodels.data.formula.reading import spelled
 from hiermodels.data.layout import Effect
-from hiermodels.data.scope import Options, Scope, open_over
+from hiermodels.data.scope import Scope, ScopeOptions, open_over
 from hiermodels.errors import DataError, did_you_mean
 from hiermodels.inference import ladder
 from hiermodels.questions import decisions, drawing, meaning, summaries
@@ -191,7 +191,7 @@ def _of_values(
     column: str,
     a: Any,
     b: Any,
-    options: Options,
+    options: ScopeOptions,
     effect: Effect | None,
     probs: np.ndarray,
     scale: Scale,
@@ -221,7 +221,7 @@ def contrast(
     covariate: str | None,
     parameter: str | None,
     time: Any,
-    options: Options,
+    options: ScopeOptions,
     probs: np.ndarray,
     scale: Scale,
 ) -> pd.DataFrame:
@@ -245,7 +245,7 @@ def contrast(
     return _of_values(solution, column, a, b, options, None if is_timed and parameter is None else effect, probs, scale)
 
 
-def _in_order(solution: Solution, column: str, options: Options, against: Any) -> Options:
+def _in_order(solution: Solution, column: str, options: ScopeOptions, against: Any) -> ScopeOptions:
     """With the column set to each of its values, starting from ``against``."""
     given = next((own for name, own in (options.at or {}).items() if spelled(name, [column])), None)
     values = cells.usual_values(solution.layout, column) if given is None else given
@@ -253,7 +253,7 @@ def _in_order(solution: Solution, column: str, options: Options, against: Any) -
     return options.setting(column, values if against is None else [against, *values])
 
 
-def _split_scope(solution: Solution, column: str, options: Options, against: Any) -> Scope:
+def _split_scope(solution: Solution, column: str, options: ScopeOptions, against: Any) -> Scope:
     """The parts of a table, with ``against`` first."""
     if options.over is None:
         raise DataError("split=True (--split) compares the parts of a table. Give that as over= (--over).")
@@ -277,7 +277,7 @@ def _split_scope(solution: Solution, column: str, options: Options, against: Any
 def pairwise(
     solution: Solution,
     column: str,
-    options: Options,
+    options: ScopeOptions,
     against: Any,
     ratio: bool,
     split: bool,

@@ -13,7 +13,7 @@ import pandas as pd
 
 from hiermodels.data.predictors import Predictors
 from hiermodels.data.query import Query
-from hiermodels.data.scope import TYPICAL, Options, Scope
+from hiermodels.data.scope import TYPICAL, Scope, ScopeOptions
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
@@ -58,7 +58,7 @@ def _by_cell(solution: Solution, scope: Scope, points: Points) -> np.ndarray:
     return found[scope.part, scope.setting]
 
 
-def r2(solution: Solution, options: Options, probs: np.ndarray) -> pd.DataFrame:
+def r2(solution: Solution, options: ScopeOptions, probs: np.ndarray) -> pd.DataFrame:
     hierarchy = solution.hierarchy
     solution.require_population("R²")
     if hierarchy.null is not None:

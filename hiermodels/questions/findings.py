@@ -6,7 +6,7 @@ import pandas as pd
 from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.meanings import Meaning, Step
-from hiermodels.data.scope import TYPICAL, Options
+from hiermodels.data.scope import TYPICAL, ScopeOptions
 from hiermodels.formatting import number, percentage
 from hiermodels.inference import ladder
 from hiermodels.questions import drawing, means, meta, profiling, summaries, tables, wording
@@ -156,7 +156,7 @@ def _averaged_effect(words: Wording, name: str) -> np.ndarray:
     term = next(term for term in solution.cached("terms", words.layout.terms).values() if name in term.names)
 
     def summarise() -> np.ndarray:
-        scope = means.scope_of(solution, Options(), "An average effect")
+        scope = means.scope_of(solution, ScopeOptions(), "An average effect")
         return drawing.summarise(solution, average(solution, scope, term, on_link=True), words.probs)
 
     return solution.cached(("averaged", *term.names, *words.probs), summarise)[:, term.names.index(name)]
@@ -193,7 +193,7 @@ def _curve(words: Wording, column: str) -> str:
     at = np.quantile(layout.values.numbers[column], [0.1, 0.5, 0.9], weights=layout.weights, method="inverted_cdf")
     at = np.unique(at)
     table = means.means(
-        words.solution, Options(at={column: layout.shown(column, at)}, groups=TYPICAL), words.probs, words.scale
+        words.solution, ScopeOptions(at={column: layout.shown(column, at)}, groups=TYPICAL), words.probs, words.scale
     )
     heights = [
         f"{words.estimate(row, words.unit)} at {column} {words.value(column, value)}"
@@ -244,7 +244,7 @@ def whole_slopes(words: Wording, factor: str) -> list[str]:
     shown = Wording(words.solution, words.prob) if scales.is_curved(words.scale) else words
     for column in meanings.sloped_columns(layout, factor):
         if len(np.unique(layout.values.numbers[column])) > 2 and column not in layout.level_values(factor).names:
-            table = means.slopes(words.solution, column, Options(by=labels.name), words.probs, shown.scale)
+            table = means.slopes(words.solution, column, ScopeOptions(by=labels.name), words.probs, shown.scale)
             name = f"average change in {shown.mean_name} {words.step(Step(column))}"
             table = table.reindex(labels).rename_axis(words.noun(unit))
             sentences += extremes(words, Standing(unit, table, name, shown.unit, None))

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from hiermodels.data.layout import Term
-from hiermodels.data.scope import Options, Scope
+from hiermodels.data.scope import Scope, ScopeOptions
 from hiermodels.errors import DataError, check_choice, listing
 from hiermodels.questions import drawing, meaning
 from hiermodels.questions.averages import average
@@ -39,7 +39,7 @@ def _tests(solution: Solution, scope: Scope, term: Term) -> list[tuple[int, floa
     ]
 
 
-def joint_test(solution: Solution, name: str | None, options: Options) -> pd.DataFrame:
+def joint_test(solution: Solution, name: str | None, options: ScopeOptions) -> pd.DataFrame:
     solution.require_uncertainty("A joint test")
     terms = solution.layout.terms()
     if not terms:

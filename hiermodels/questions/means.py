@@ -9,7 +9,7 @@ import pandas as pd
 from hiermodels.data import cells
 from hiermodels.data import scope as scopes
 from hiermodels.data.layout import Effect
-from hiermodels.data.scope import NEW, TYPICAL, Options, Scope
+from hiermodels.data.scope import NEW, TYPICAL, Scope, ScopeOptions
 from hiermodels.errors import DataError, listing, warn
 from hiermodels.inference import ladder
 from hiermodels.questions import drawing, meaning, summaries
@@ -19,7 +19,7 @@ from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
 
-def scope_of(solution: Solution, options: Options, question: str) -> Scope:
+def scope_of(solution: Solution, options: ScopeOptions, question: str) -> Scope:
     """What the options mean for this model, with a warning for any value that lies far outside the data."""
     layout = solution.layout
     scope = scopes.build(layout, options)
@@ -41,20 +41,20 @@ def typical(solution: Solution, effect: Effect | None = None) -> Average:
     """A typical group's mean outcome over the fitted rows or, for lines, its mean of one ``effect``."""
 
     def find() -> Average:
-        scope = scope_of(solution, Options(groups=TYPICAL), "A typical group")
+        scope = scope_of(solution, ScopeOptions(groups=TYPICAL), "A typical group")
         return average(solution, scope, solution.layout.term_of(effect) if effect else None)
 
     return solution.cached(("typical", effect), find)
 
 
-def means(solution: Solution, options: Options, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
+def means(solution: Solution, options: ScopeOptions, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
     scale = scales.of_values(scale, solution.hierarchy, natural=True)
     scope = scope_of(solution, options, "A population mean")
     found = scales.summary(drawing.summarise(solution, average(solution, scope), probs), scale)
     return _table(scope, found, "mean", meaning.of(solution, scope, scales.label(meaning.outcome(solution), scale)))
 
 
-def slopes(solution: Solution, column: str, options: Options, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
+def slopes(solution: Solution, column: str, options: ScopeOptions, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
     layout = solution.layout
     name = cells.resolve(layout, column)
     if name not in layout.values.numbers or name in layout.exposure_columns or layout.predictors[name]:
@@ -79,7 +79,7 @@ def of_new_group(solution: Solution, covariates: Mapping[str, Any]) -> tuple[dic
         raise ValueError(f"A new group has one value of {several[0]!r}. For several, use means(at=, groups='new').")
 
     def find() -> tuple[dict[str, Average], Scope]:
-        scope, found = scope_of(solution, Options(at=covariates, groups=NEW), "A new group"), {}
+        scope, found = scope_of(solution, ScopeOptions(at=covariates, groups=NEW), "A new group"), {}
         if len(scope.own) == len(layout.groupings) or len(scope) > 1:
             raise DataError(f"{listing(list(covariates))} would pick out fitted groups. See groups() or means(at=).")
         for name, effect in layout.effects.items():

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hiermodels.data import cells
 from hiermodels.data.layout import Effect
-from hiermodels.data.scope import Options
+from hiermodels.data.scope import ScopeOptions
 from hiermodels.errors import DataError, check_choice, check_whole
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
@@ -57,7 +57,7 @@ def of_groups(solution: Solution, effect: Effect, adjusted: bool = False) -> Fie
     return Field(ranked, strata, layout.labels(effect), has_data, groups.natural, text, (effect, adjusted))
 
 
-def within(solution: Solution, column: str | None, time: Any, options: Options) -> Field:
+def within(solution: Solution, column: str | None, time: Any, options: ScopeOptions) -> Field:
     """The mean outcomes at each value of a column, or else the groups' lines, within each cell of the options."""
     layout, effect = solution.layout, solution.layout.effect()
     if time is not None or (layout.term_of(effect) and column in layout.effects):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hiermodels.data.scope import NEW, TYPICAL, Options
+from hiermodels.data.scope import NEW, TYPICAL, ScopeOptions
 from hiermodels.inference import ladder
 from hiermodels.questions import drawing, meaning
 from hiermodels.questions import scale as scales
@@ -15,7 +15,7 @@ from hiermodels.questions.tables import beside
 
 
 def risk_difference(
-    solution: Solution, control_risk: object, options: Options, probs: np.ndarray, scale: Scale
+    solution: Solution, control_risk: object, options: ScopeOptions, probs: np.ndarray, scale: Scale
 ) -> pd.DataFrame:
     if (link := solution.hierarchy.arm_link) is None:
         raise ValueError(

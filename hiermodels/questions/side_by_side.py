@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hiermodels.data.scope import Options
+from hiermodels.data.scope import ScopeOptions
 from hiermodels.errors import check_whole
 from hiermodels.formatting import number
 from hiermodels.inference import ladder
@@ -62,7 +62,7 @@ def _shares(solution: Solution, probs: np.ndarray) -> pd.DataFrame:
                 )
             )
         if hierarchy.pooling.has_centre:
-            found.append(pd.DataFrame(explained.r2(solution, Options(), probs)).rename("R² ({})".format))
+            found.append(pd.DataFrame(explained.r2(solution, ScopeOptions(), probs)).rename("R² ({})".format))
     return pd.concat(found)
 
 

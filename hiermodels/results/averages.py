@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from hiermodels.data.layout import Effect
-from hiermodels.data.scope import POPULATION, Options
+from hiermodels.data.scope import POPULATION, ScopeOptions
 from hiermodels.inference.ladder import interval
 from hiermodels.questions import contrasts, explained, joint_tests, means, tables
 from hiermodels.questions.risk_difference import risk_difference
@@ -78,7 +78,9 @@ class Averages:
         36    329.0  323.0  335.0  329.0  3.0
         Mean weight, for each day. Effects of rat are averaged over their population.
         """
-        return self._shown(means.means(self.solution, Options(by, at, over, weights, groups), interval(prob), scale))
+        return self._shown(
+            means.means(self.solution, ScopeOptions(by, at, over, weights, groups), interval(prob), scale)
+        )
 
     def contrast(
         self,
@@ -129,7 +131,7 @@ class Averages:
         >>> print(schools.contrast("A", "C").loc["difference", "probability"].round(1))
         0.7
         """
-        options = Options(by, at, over, weights, groups)
+        options = ScopeOptions(by, at, over, weights, groups)
         return self._shown(
             contrasts.contrast(self.solution, a, b, covariate, parameter, time, options, interval(prob), scale)
         )
@@ -181,7 +183,7 @@ class Averages:
         >>> growth.pairwise("day", against=8)["median"].round().to_dict()
         {(15, 8): 50.0, (22, 8): 93.0, (29, 8): 137.0, (36, 8): 173.0}
         """
-        options = Options(by, at, over, weights, groups)
+        options = ScopeOptions(by, at, over, weights, groups)
         return self._shown(
             contrasts.pairwise(self.solution, column, options, against, ratio, split, interval(prob), scale)
         )
@@ -223,7 +225,7 @@ class Averages:
         {8: 7.3, 36: 5.1}
         """
         return self._shown(
-            means.slopes(self.solution, column, Options(by, at, over, weights, groups), interval(prob), scale)
+            means.slopes(self.solution, column, ScopeOptions(by, at, over, weights, groups), interval(prob), scale)
         )
 
     def joint_test(
@@ -260,7 +262,7 @@ class Averages:
         >>> print(growth.joint_test().loc["day", "p_value"] < 0.001)
         True
         """
-        return joint_tests.joint_test(self.solution, term, Options(by, at, over, weights, groups))
+        return joint_tests.joint_test(self.solution, term, ScopeOptions(by, at, over, weights, groups))
 
     def r2(
         self,
@@ -294,7 +296,7 @@ class Averages:
         >>> growth.r2()["median"].round(2).to_dict()
         {'marginal': 0.93, 'conditional': 0.98}
         """
-        return self._shown(explained.r2(self.solution, Options(by, at, over, weights, groups), interval(prob)))
+        return self._shown(explained.r2(self.solution, ScopeOptions(by, at, over, weights, groups), interval(prob)))
 
     def risk_difference(
         self,
@@ -331,7 +333,7 @@ class Averages:
         >>> print(trials.risk_difference(20, scale=100).loc[(20, "typical"), "median"].round())
         -10.0
         """
-        return self._shown(risk_difference(self.solution, control_risk, Options(by, at), interval(prob), scale))
+        return self._shown(risk_difference(self.solution, control_risk, ScopeOptions(by, at), interval(prob), scale))
 
     def new_group(
         self, prob: float = 0.95, *, scale: Scale = None, covariates: Mapping[str, Any] | None = None, **named: Any

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from hiermodels import __version__
-from hiermodels.data.scope import Options
+from hiermodels.data.scope import ScopeOptions
 from hiermodels.errors import ConvergenceWarning, PriorWarning, warn
 from hiermodels.evidence import borrowing
 from hiermodels.evidence.mixture_prior import MixturePrior
@@ -441,7 +441,7 @@ class Posterior(Averages):
             return ranking.of_groups(self.solution, self._effect(parameter, time), adjusted)
         if adjusted:
             raise ValueError("With by=, units are ranked by their mean outcome. Leave out adjusted=.")
-        return ranking.within(self.solution, parameter, time, Options(by))
+        return ranking.within(self.solution, parameter, time, ScopeOptions(by))
 
     def expected_loss(
         self,

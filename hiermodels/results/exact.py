@@ -61,7 +61,7 @@ class Direct(Posterior):
         return Simulation(self.solution.hierarchy, points, (chains, draws), seed).tree({}, {"method": self.method})
 
 
-class Conditional(Direct):
+class GivenHyperparameters(Direct):
     """The groups' posteriors with the hyperparameters fixed, so with no allowance for uncertainty in them."""
 
     is_fixed = True
@@ -71,7 +71,7 @@ class Conditional(Direct):
         return True, "What has no interval is taken as known, so the other intervals are narrower than in a full fit."
 
 
-class EmpiricalBayes(Conditional):
+class EmpiricalBayes(GivenHyperparameters):
     """The result of ``model.empirical_bayes()``."""
 
     method = "Empirical Bayes"
@@ -235,7 +235,7 @@ class Exact(Direct):
             density=np.exp(self._grid.log_density(u)), weight=weights
         )
 
-    def conditional(self, values: Mapping[str, float] | None = None, **named: float) -> Conditional:
+    def conditional(self, values: Mapping[str, float] | None = None, **named: float) -> GivenHyperparameters:
         """The posterior given values of the hyperparameters.
 
         Parameters
@@ -260,7 +260,9 @@ class Exact(Direct):
         given = {**(values or {}), **named}
         self.solution.parameters.check_values(given)
         with np.errstate(all="ignore"):
-            return Conditional(self.model, Fixed(self.solution.integrator, self.solution.integrator.fixed(given)))
+            return GivenHyperparameters(
+                self.model, Fixed(self.solution.integrator, self.solution.integrator.fixed(given))
+            )
 
     @property
     def log_marginal_likelihood(self) -> float:

@@ -37,7 +37,7 @@ class Fit(Posterior):
 
     libraries = ("numpy", "scipy", "pymc", "pytensor", "nutpie", "arviz")
 
-    def __init__(self, model: "Model", sampled: sampling.Sampled, seed: int, settings: dict[str, Any]) -> None:
+    def __init__(self, model: "Model", sampled: sampling.CheckedRun, seed: int, settings: dict[str, Any]) -> None:
         super().__init__(model, sampled.source, seed, sampled.points)
         self.run, self.diagnostics, self.settings = sampled.run, sampled.diagnostics, settings
         self.shape: tuple[int, int] = self.run.unconstrained.shape[0], self.run.unconstrained.shape[1]

@@ -11,7 +11,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 from hiermodels import families
-from hiermodels.data.dataset import COUNT, Rule
+from hiermodels.data.dataset import COUNT, RowRule
 from hiermodels.data.formula import FormulaDesign, Rows, columns_used, quote, read
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.errors import DataError
@@ -256,7 +256,7 @@ def test_bad_cells_are_gathered_or_dropped():
 
 def test_roles_and_rules():
     def rules(values):
-        return [Rule("outcome", values["outcome"] > values["trials"], "at most the trials")]
+        return [RowRule("outcome", values["outcome"] > values["trials"], "at most the trials")]
 
     roles = {"outcome": COUNT, "trials": ("k", COUNT)}
     np.testing.assert_array_equal(read(DATA, "h ~ (1 | g)", roles=roles, rules=rules).role("trials"), DATA.k)

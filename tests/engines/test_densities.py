@@ -9,7 +9,7 @@ from pytest import approx
 from scipy import special
 
 import hiermodels as hm
-from hiermodels.maths.compound import BetaBinomial, NegativeBinomial
+from hiermodels.maths.compound import BetaBinomialCount, NegativeBinomialCount
 from hiermodels.maths.compress import compress
 from hiermodels.maths.distributions import Beta, Gamma
 
@@ -34,21 +34,21 @@ def log_rising(a, k):
 def test_beta_binomial_density(k, n):
     for a, b in itertools.product(SHAPES, SHAPES):
         true = mp.log(mp.binomial(n, k)) + log_rising(a, k) + log_rising(b, n - k) - log_rising(mp.mpf(a) + b, n)
-        assert log_probability(BetaBinomial, Beta, a, b, n, k) == approx(float(true), rel=1e-11, abs=1e-10)
+        assert log_probability(BetaBinomialCount, Beta, a, b, n, k) == approx(float(true), rel=1e-11, abs=1e-10)
 
 
 @pytest.mark.parametrize(("k", "t"), [(0, 1e-9), (4, 1), (22, 10.5), (1, 1e12), (4 * 10**9, 3e9)])
 def test_negative_binomial_density(k, t):
     for a, b in itertools.product(map(mp.mpf, SHAPES), repeat=2):
         true = log_rising(a, k) - mp.loggamma(k + 1) + a * mp.log(b / (b + t)) + k * mp.log(t / (b + t))
-        found = log_probability(NegativeBinomial, Gamma, float(a), float(b), t, k)
+        found = log_probability(NegativeBinomialCount, Gamma, float(a), float(b), t, k)
         assert found == approx(float(true), rel=1e-11, abs=1e-10)
 
 
 @pytest.mark.parametrize("size", [1e12, 1e14, 1e16, 1e18])
 def test_groups_that_look_alike_tend_to_the_binomial_and_the_poisson(size):
-    assert log_probability(BetaBinomial, Beta, 0.3 * size, 0.7 * size, 20, 6) == approx(-1.652141975, abs=1e-9)
-    assert log_probability(NegativeBinomial, Gamma, size, size / 4, 1, 4) == approx(-1.632876386, abs=1e-9)
+    assert log_probability(BetaBinomialCount, Beta, 0.3 * size, 0.7 * size, 20, 6) == approx(-1.652141975, abs=1e-9)
+    assert log_probability(NegativeBinomialCount, Gamma, size, size / 4, 1, 4) == approx(-1.632876386, abs=1e-9)
 
 
 def dense_log_likelihood(y, design, covariance):

@@ -110,7 +110,7 @@ def test_merged_rows_give_each_draw_of_the_average(fit):
     solution, rng = fit.solution, np.random.default_rng(0)
     many = fit.model.data.sample(20_000, replace=True, random_state=1).drop(columns="site")
     many = many.assign(age=many["age"] + rng.normal(0, 2, len(many)), dose=rng.uniform(0, 2, len(many)))
-    asked, points = scope.build(solution.layout, scope.Options("arm", over=many)), solution.draw(100, rng)
+    asked, points = scope.build(solution.layout, scope.ScopeOptions("arm", over=many)), solution.draw(100, rng)
     merged, whole = (averages.average(solution, asked, unmerged=most) for most in (128, 10**6))
     assert len(merged.rows) < len(whole.rows) / 20
     rough, exact = (drawing.draw(solution, own, points) for own in (merged, whole))

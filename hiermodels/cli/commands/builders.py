@@ -13,10 +13,10 @@ from hiermodels.cli.options import (
     Columns,
     Common,
     File,
-    Formula,
+    FormulaFlags,
     Method,
     Modelling,
-    OneLevel,
+    OneLevelFlags,
     OnePrior,
     Output,
     Pooling,
@@ -159,7 +159,7 @@ def multilevel(
     variance: str | None = None,
     population: str = "normal",
     nu: float | None = None,
-    modelling: Formula | None = None,
+    modelling: FormulaFlags | None = None,
     common: Common | None = None,
 ) -> int:
     """Nested or crossed groups, and covariates of rows, from a formula.
@@ -183,7 +183,7 @@ def multilevel(
     columns = {"trials": trials, "exposure": exposure, "expected": expected, "se": se, "variance": variance}
     columns |= {"failures": failures, "weights": weights}
     choices = {"formula": formula, "family": family, "population": population.replace("-", "_"), "nu": nu}
-    return _analyse("multilevel", file, modelling or Formula(), common, choices | columns)
+    return _analyse("multilevel", file, modelling or FormulaFlags(), common, choices | columns)
 
 
 def two_arm(
@@ -193,7 +193,7 @@ def two_arm(
     group: list[str] | None = None,
     columns: ArmColumns | None = None,
     shape: Population | None = None,
-    modelling: OneLevel | None = None,
+    modelling: OneLevelFlags | None = None,
     common: Common | None = None,
 ) -> int:
     """Odds or rate ratios, from the events in each study's two arms.
@@ -203,7 +203,7 @@ def two_arm(
         group: The column of labels, which may be repeated. Leave it out to number the studies.
     """
     named = {"group": group} | asdict(columns or ArmColumns()) | asdict(shape or Population())
-    return _analyse("two_arm", file, modelling or OneLevel(), common, named)
+    return _analyse("two_arm", file, modelling or OneLevelFlags(), common, named)
 
 
 def example(

@@ -8,10 +8,10 @@ from cyclopts import Parameter
 
 from hiermodels.cli.options import (
     Averaging,
-    Cells,
+    CellsFlags,
     Columns,
     Display,
-    Effect,
+    EffectFlags,
     File,
     Format,
     Printing,
@@ -20,7 +20,7 @@ from hiermodels.cli.options import (
     Scale,
     Summarising,
     Term,
-    Wording,
+    WordingFlags,
 )
 
 Adjusted = Annotated[bool, Parameter(help="Compare each group with its own expected value, given its covariates.")]
@@ -37,7 +37,7 @@ def summary(fit: File, /, *, printing: Summarising | None = None) -> int:
     return saved.summary(fit, printing or Summarising())
 
 
-def report(fit: File, path: File, /, *, display: Display | None = None, wording: Wording | None = None) -> int:
+def report(fit: File, path: File, /, *, display: Display | None = None, wording: WordingFlags | None = None) -> int:
     """Write an HTML report of a saved fit.
 
     Args:
@@ -46,7 +46,7 @@ def report(fit: File, path: File, /, *, display: Display | None = None, wording:
     """
     from hiermodels.cli import saved
 
-    return saved.report(fit, path, display or Display(), wording or Wording())
+    return saved.report(fit, path, display or Display(), wording or WordingFlags())
 
 
 def groups(fit: File, /, *, parameter: Term = None, printing: Printing | None = None) -> int:
@@ -68,7 +68,7 @@ def ranks(
     top: int | None = None,
     by: Columns = None,
     adjusted: Adjusted = False,
-    effect: Effect | None = None,
+    effect: EffectFlags | None = None,
     printing: Printing | None = None,
 ) -> int:
     """Rank the groups.
@@ -81,7 +81,7 @@ def ranks(
     """
     from hiermodels.cli import saved
 
-    return saved.ranks(fit, above, top, by, adjusted, effect or Effect(), printing or Printing())
+    return saved.ranks(fit, above, top, by, adjusted, effect or EffectFlags(), printing or Printing())
 
 
 def exceedance(
@@ -91,7 +91,7 @@ def exceedance(
     above: str | None = None,
     below: str | None = None,
     adjusted: Adjusted = False,
-    effect: Effect | None = None,
+    effect: EffectFlags | None = None,
     scale: Scale = None,
     format: Format = "table",
 ) -> int:
@@ -104,10 +104,10 @@ def exceedance(
     """
     from hiermodels.cli import saved
 
-    return saved.exceedance(fit, above, below, adjusted, effect or Effect(), Printing(scale=scale, format=format))
+    return saved.exceedance(fit, above, below, adjusted, effect or EffectFlags(), Printing(scale=scale, format=format))
 
 
-def outliers(fit: File, /, *, fdr: float = 0.05, effect: Effect | None = None, format: Format = "table") -> int:
+def outliers(fit: File, /, *, fdr: float = 0.05, effect: EffectFlags | None = None, format: Format = "table") -> int:
     """How surprising each group is, given all the others.
 
     Args:
@@ -116,7 +116,7 @@ def outliers(fit: File, /, *, fdr: float = 0.05, effect: Effect | None = None, f
     """
     from hiermodels.cli import saved
 
-    return saved.answer(fit, format, lambda posterior: posterior.outliers(fdr=fdr, **asdict(effect or Effect())))
+    return saved.answer(fit, format, lambda posterior: posterior.outliers(fdr=fdr, **asdict(effect or EffectFlags())))
 
 
 def standardized(
@@ -146,7 +146,7 @@ def contrast(
     *,
     covariate: str | None = None,
     averaging: Averaging | None = None,
-    effect: Effect | None = None,
+    effect: EffectFlags | None = None,
     printing: Printing | None = None,
 ) -> int:
     """Compare two groups, or two values of a covariate.
@@ -159,7 +159,7 @@ def contrast(
     """
     from hiermodels.cli import saved
 
-    options = {"covariate": covariate, **asdict(effect or Effect())}
+    options = {"covariate": covariate, **asdict(effect or EffectFlags())}
     return saved.average(fit, "contrast", averaging, printing, a, b, **options)
 
 
@@ -236,7 +236,9 @@ def r2(fit: File, /, *, prob: Probability = 0.95, averaging: Averaging | None = 
     return saved.answer(fit, format, lambda own: own.r2(prob, **saved.averaged(own, averaging)))
 
 
-def risk_difference(fit: File, /, *risks: float, cells: Cells | None = None, printing: Printing | None = None) -> int:
+def risk_difference(
+    fit: File, /, *risks: float, cells: CellsFlags | None = None, printing: Printing | None = None
+) -> int:
     """For two-arm studies, the treated risk minus the control risk.
 
     Args:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from hiermodels.data import dates, labels
 from hiermodels.data.categories import is_category, level_order, refuse_stray_spellings
-from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, Rule, Rules, collect
+from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, RowRule, Rules, collect
 from hiermodels.data.formula import group_means, trials
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
@@ -90,17 +90,17 @@ def read(
     label_columns = list(dict.fromkeys(categories + parsed.grouping_columns))
     complete = _complete(table, kinds, label_columns)
 
-    def all_rules(numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+    def all_rules(numbers: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         yield from undefined([parsed.outcome, *numeric], numbers, {})
         yield from trials.rules(parsed, role_columns, numbers)
         outcome = evaluate(parsed.outcome.argument, numbers, {})
         if parsed.outcome.function != "column":
             expected = f"a value for which {parsed.outcome.name} is {outcome_kind.expected}"
-            yield Rule(blamed["outcome"], ~outcome_kind.valid(outcome), expected)
+            yield RowRule(blamed["outcome"], ~outcome_kind.valid(outcome), expected)
         for rule in rules({role: numbers[name] for role, name in role_columns.items()} | {"outcome": outcome}):
             yield rule._replace(role=blamed[rule.role])
 
-    def kept_rules(numbers: Mapping[str, np.ndarray]) -> list[Rule]:
+    def kept_rules(numbers: Mapping[str, np.ndarray]) -> list[RowRule]:
         return [rule._replace(broken=rule.broken & complete) for rule in all_rules(numbers)]
 
     checked = check_cells(table, kinds, label_columns, kept_rules, missing)
@@ -154,14 +154,14 @@ def check_cells(
     return collect(table, (), roles, rules, covariates=gapped, categorical=gapped, missing=missing, summary_rows=False)
 
 
-def undefined(variables: Iterable[Variable], numbers: Mapping[str, np.ndarray], memory: Memory) -> Iterator[Rule]:
+def undefined(variables: Iterable[Variable], numbers: Mapping[str, np.ndarray], memory: Memory) -> Iterator[RowRule]:
     """The rows where a function has no answer, such as the logarithm of zero."""
     for own in variables:
         if own.argument.kind != "name" and numbers.keys() >= set(own.columns):
             calls = {node.value for node in own.argument.walk() if node.kind == "call"}
             why = " (a logarithm needs a number above zero)" if calls & {"log", "log2", "log10"} else ""
             broken = ~NUMBER.valid(evaluate(own.argument, numbers, memory))
-            yield Rule(own.columns[0], broken, f"a value for which {own.argument.text} is a finite number{why}")
+            yield RowRule(own.columns[0], broken, f"a value for which {own.argument.text} is a finite number{why}")
 
 
 def spelled(name: Any, choices: Sequence[str]) -> str | None:

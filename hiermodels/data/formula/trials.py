@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from hiermodels.data.dataset import COUNT, Kind, Rule
+from hiermodels.data.dataset import COUNT, Kind, RowRule
 from hiermodels.data.formula import functions
 from hiermodels.data.formula.terms import Formula
 
@@ -45,18 +45,18 @@ def added_up(formula: Formula, roles: Mapping[str, str], numbers: Mapping[str, n
     return np.round(successes + (numbers[roles["failures"]] if failures is None else failures))
 
 
-def rules(formula: Formula, roles: Mapping[str, str], numbers: Mapping[str, np.ndarray]) -> Iterator[Rule]:
+def rules(formula: Formula, roles: Mapping[str, str], numbers: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
     """Each blames a column by its name."""
     if formula.failures:
         broken = ~COUNT.valid(functions.evaluate(formula.failures.argument, numbers, {}))
-        yield Rule(formula.failures.columns[-1], broken, f"a value for which {formula.failures.name} is a count")
+        yield RowRule(formula.failures.columns[-1], broken, f"a value for which {formula.failures.name} is a count")
     if "weights" in roles:
         share, size = functions.evaluate(formula.outcome.argument, numbers, {}), numbers[roles["weights"]]
         # A proportion is often printed to as few as two decimals.
         decimals = next((d for d in range(2, 7) if np.allclose(share, share.round(d), 0, 1e-12, equal_nan=True)), 6)
         broken = np.abs(share * size - np.round(share * size)) > 0.501 * 10.0**-decimals * size
         expected = f"a whole number of successes out of the row's {roles['weights']!r}, as weights= gives the trials"
-        yield Rule(formula.outcome.columns[0], broken, expected)
+        yield RowRule(formula.outcome.columns[0], broken, expected)
 
 
 def successes_column(formula: Formula, roles: Mapping[str, str]) -> str | None:

@@ -30,7 +30,7 @@ def _entries(array: Any, size: int) -> small.Matrix:
     return [[array[i, j] for j in range(size)] for i in range(size)]
 
 
-class Density:
+class DensityGraph:
     """The parts that every route shares. Each of the last three methods gives a whole log density.
 
     Attributes:

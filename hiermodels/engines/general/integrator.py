@@ -219,9 +219,9 @@ class GeneralIntegrator(Integrator):
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.engines.general.graph import Density
+        from hiermodels.engines.general.graph import DensityGraph
 
-        return self.route.graph(Density(self.layout, values, inputs))
+        return self.route.graph(DensityGraph(self.layout, values, inputs))
 
     # Points
 

@@ -121,7 +121,7 @@ class TermLayout:
     # The rows
 
     @cached_property
-    def merged(self) -> rows.Merged:
+    def merged(self) -> rows.MergedRows:
         return rows.merge(self.regression, self.family, self.population.basis[self.largest.factor.name])
 
     @cached_property

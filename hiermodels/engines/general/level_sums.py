@@ -18,7 +18,7 @@ from numba.np.unsafe import ndarray as numba_arrays
 from pytensor.link.numba.dispatch import numba_funcify
 
 from hiermodels.families.base import Family
-from hiermodels.graphs.ops.loop import ANY_ORDER, JIT, Step
+from hiermodels.graphs.ops.loop import ANY_ORDER, JIT, ArrayLoop
 from hiermodels.maths import vectorised
 
 uint64: Any = numba.uint64
@@ -145,7 +145,7 @@ def level_sums(
     """Each of ``effects``, and ``log_weights``, has shape (levels, nodes)."""
     # Numba has no use for an empty tuple, so a family with no parameters gets one that it ignores.
     own = own or [1.0]
-    step = Step(_kernel(family, len(own)), [1, 1, 3, 2, 1], _backward)
+    step = ArrayLoop(_kernel(family, len(own)), [1, 1, 3, 2, 1], _backward)
     step.variant = family.name
     rows = inputs["rows"], inputs["counts"], inputs["longest"]
     return step(eta, pt.stack(effects, axis=1), log_weights, pt.stack(own).astype("float64"), *rows)[0].sum()

@@ -21,7 +21,7 @@ WIDE_SD = 3.0
 LIKELIHOOD_REACH, LOST_MASS = 30.0, 1e-5
 
 
-class Rule(NamedTuple):
+class NodeRule(NamedTuple):
     """∫ f(z) dz / (2π)^(q/2) is near Σ weight × f(node). ``nodes`` has shape (q, count)."""
 
     nodes: np.ndarray
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
 
 
 @cache
-def normal_rule(count: int, effects: int) -> Rule:
+def normal_rule(count: int, effects: int) -> NodeRule:
     """For an integrand near the standard normal density, with ``count`` nodes along each axis.
 
     Gauss–Hermite's nodes are best while they are few. More are needed for the cliff that a level with no events has,
@@ -44,11 +44,11 @@ def normal_rule(count: int, effects: int) -> Rule:
     mesh = np.array(list(product(range(count), repeat=effects))).T
     # The corners of a product rule carry no weight.
     mesh = mesh[:, (z[mesh] ** 2).sum(axis=0) <= 1.3 * z.max() ** 2 + 4]
-    return Rule(z[mesh], (log_weights[mesh] - np.log(2 * np.pi) / 2).sum(axis=0))
+    return NodeRule(z[mesh], (log_weights[mesh] - np.log(2 * np.pi) / 2).sum(axis=0))
 
 
 @cache
-def scattered_rule(effects: int) -> Rule:
+def scattered_rule(effects: int) -> NodeRule:
     """Quasi-random nodes with heavy tails, for more effects than a lattice could take."""
     from scipy import stats
 
@@ -56,7 +56,7 @@ def scattered_rule(effects: int) -> Rule:
     nodes = np.vstack([half, -half]).T
     log_weights = -stats.t.logpdf(nodes, SCATTERED_FREEDOM).sum(axis=0)
     # Scaled so that a normal integrand comes out exactly.
-    return Rule(nodes, log_weights - special.logsumexp(log_weights - (nodes**2).sum(axis=0) / 2))
+    return NodeRule(nodes, log_weights - special.logsumexp(log_weights - (nodes**2).sum(axis=0) / 2))
 
 
 @cache

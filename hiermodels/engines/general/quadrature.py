@@ -124,7 +124,7 @@ def _by_differences(lower: np.ndarray, middle: np.ndarray, upper: np.ndarray) ->
     return (upper - lower) / (2 * STEP), np.maximum(2 * middle - lower - upper, 0) / STEP**2
 
 
-class Batch(NamedTuple):
+class NodeBatch(NamedTuple):
     """Nodes ``u`` for some ``levels``, and their weights in the integral over exp(``Integrals.top``)."""
 
     levels: np.ndarray
@@ -138,7 +138,7 @@ class Integrals:
 
     integrand: Integrand
     population: Shape
-    batches: list[Batch]
+    batches: list[NodeBatch]
     top: np.ndarray
 
     @cached_property
@@ -239,7 +239,9 @@ def on_nodes(integrand: Integrand, population: Shape, u: np.ndarray, log_weights
     """By any rule, whose weights already hold the population's density."""
     heights = integrand.log_likelihoods(u) + log_weights
     top = heights.max(axis=0)
-    return Integrals(integrand, population, [Batch(np.arange(integrand.rows.levels), u, np.exp(heights - top))], top)
+    return Integrals(
+        integrand, population, [NodeBatch(np.arange(integrand.rows.levels), u, np.exp(heights - top))], top
+    )
 
 
 def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: float) -> Integrals:
@@ -262,7 +264,7 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: fl
             u = origin[:, None, :, levels] + np.einsum("abpl,bk->akpl", steps[..., levels], z)
             heights = part.log_likelihoods(u) - small.dot(u, u) / 2
             top = heights.max(axis=0) if top is None else top
-            batches.append(Batch(levels, u, np.exp(heights - top[:, levels])))
+            batches.append(NodeBatch(levels, u, np.exp(heights - top[:, levels])))
             at_edge = batches[-1].weights[np.linalg.norm(z, axis=0) > outer - 1]
             if not len(still := np.flatnonzero((at_edge > np.exp(2 - reach)).any(axis=(0, 1)))):
                 break

@@ -87,10 +87,12 @@ class Summed(Sampled):
         return density.summed(self.population)
 
     @cached_property
-    def _rule(self) -> nodes.Rule:
+    def _rule(self) -> nodes.NodeRule:
         if self.population.freedom == np.inf:
             return nodes.normal_rule(self.count, self.layout.by_level)
-        return nodes.Rule((np.arange(self.count)[None] + 0.5) / self.count, np.full(self.count, -np.log(self.count)))
+        return nodes.NodeRule(
+            (np.arange(self.count)[None] + 0.5) / self.count, np.full(self.count, -np.log(self.count))
+        )
 
     @cached_property
     def _level_reach(self) -> np.ndarray:

@@ -181,7 +181,7 @@ def _reach(rows: LevelRows) -> np.ndarray:
     return products.T * highest
 
 
-class Merged(NamedTuple):
+class MergedRows(NamedTuple):
     """``source`` is a row of the regression that each merged row is like, and ``offset`` what is left of its offset."""
 
     rows: LevelRows
@@ -190,7 +190,7 @@ class Merged(NamedTuple):
     offset: np.ndarray
 
 
-def merge(regression: Regression, family: Family, basis: np.ndarray) -> Merged:
+def merge(regression: Regression, family: Family, basis: np.ndarray) -> MergedRows:
     """``basis`` is that of the largest factor's population."""
     used, size, offset = informative(regression, family)
     source, largest = np.flatnonzero(used), regression.largest
@@ -212,4 +212,4 @@ def merge(regression: Regression, family: Family, basis: np.ndarray) -> Merged:
     kept, counts = kept[order], np.bincount(codes[kept], minlength=levels)
     columns = np.ascontiguousarray((largest.columns[source[kept]] @ basis).T)
     rows = LevelRows(family, by_row[0][order], by_row[1][order], by_row[2][order], columns, counts, np.empty(0))
-    return Merged(replace(rows, reach=_reach(rows)), constants, source[kept], offset[kept])
+    return MergedRows(replace(rows, reach=_reach(rows)), constants, source[kept], offset[kept])

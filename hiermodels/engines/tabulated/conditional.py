@@ -7,7 +7,7 @@ from scipy import special
 
 from hiermodels.data.query import Query
 from hiermodels.engines.base import Conditional, Score
-from hiermodels.engines.tabulated.effects import Effects, Part
+from hiermodels.engines.tabulated.effects import Component, Effects
 from hiermodels.engines.tabulated.estimates import Update
 from hiermodels.engines.tabulated.marginals import FALLING, STANDARDISED, GroupMarginals, log_add, log_shares
 from hiermodels.engines.tabulated.within import WithinLevels
@@ -96,9 +96,9 @@ class TabulatedConditional(Conditional):
             for weight, factor, update in components:
                 prior_sd = factor * scale
                 sd = np.copysign(np.maximum(np.abs(prior_sd * update.sd), np.sqrt(LEAST_VARIANCE)), prior_sd)
-                parts.append(Part(weight * is_kind, centres + prior_sd * update.mean, sd, update.form))
+                parts.append(Component(weight * is_kind, centres + prior_sd * update.mean, sd, update.form))
         if self.shape.spike is not None:
-            parts.append(Part(null_weight, self._on_spike(points, query, self.shape.spike), 0 * null_weight))
+            parts.append(Component(null_weight, self._on_spike(points, query, self.shape.spike), 0 * null_weight))
         return Effects(parts)
 
     def probability(self, points: Points, query: Query, cut: float, below: bool) -> np.ndarray:

@@ -14,7 +14,7 @@ REACH = 25.0
 NEGLIGIBLE = 1e-10
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """mean + sd × a standardised variable, which is normal unless it has a ``form``.
 
     An sd of zero is a point mass, and a negative one mirrors the form.
@@ -25,8 +25,8 @@ class Part(NamedTuple):
     sd: np.ndarray
     form: Product | None = None
 
-    def at(self, index: Any) -> "Part":
-        return Part(self.weight[index], self.mean[index], self.sd[index], self.form and self.form.at(index))
+    def at(self, index: Any) -> "Component":
+        return Component(self.weight[index], self.mean[index], self.sd[index], self.form and self.form.at(index))
 
     def below(self, x: np.ndarray, strictly: bool) -> np.ndarray:
         """The weight times the probability of a value below ``x``."""
@@ -50,7 +50,7 @@ class Part(NamedTuple):
         assert self.form is not None
         return Product(self.form.curves, *(np.broadcast_to(array, shape) for array in self.form[1:]))
 
-    def pooled(self, size: int) -> list["Part"]:
+    def pooled(self, size: int) -> list["Component"]:
         """Each run of ``size`` takes its joint mean and variance. Tilted members keep their own forms."""
         weight, mean, sd = (array.reshape(-1, size, array.shape[-1]) for array in self[:3])
         shares = (weight + 1e-300) / (weight + 1e-300).sum(axis=1, keepdims=True)
@@ -58,14 +58,14 @@ class Part(NamedTuple):
         centre = mean[:, 0] + (shares * (mean - mean[:, :1])).sum(axis=1)
         spread = np.copysign(np.sqrt((shares * (sd**2 + (mean - centre[:, None]) ** 2)).sum(axis=1)), sd[:, 0])
         if self.form is None:
-            return [Part(weight.mean(axis=1), centre, spread)]
-        return [Part(weight[:, i] / size, centre, spread, self.form.at(slice(i, None, size))) for i in range(size)]
+            return [Component(weight.mean(axis=1), centre, spread)]
+        return [Component(weight[:, i] / size, centre, spread, self.form.at(slice(i, None, size))) for i in range(size)]
 
 
 class Effects(Distribution):
     """A mixture of ``parts`` for each point and row. ``a`` is its mean, and ``b`` its sd."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Component]) -> None:
         self.parts = parts
 
     @property
@@ -124,7 +124,7 @@ class Effects(Distribution):
 
     def plus_noise(self, sd: np.ndarray) -> Self:
         """With independent normal noise added. It is exact for normal parts; a tilted one is taken as normal."""
-        return type(self)([Part(part.weight, part.mean, np.hypot(part.sd, sd)) for part in self.parts])
+        return type(self)([Component(part.weight, part.mean, np.hypot(part.sd, sd)) for part in self.parts])
 
     def pooled(self, size: int) -> Self:
         return self if size == 1 else type(self)([merged for part in self.parts for merged in part.pooled(size)])

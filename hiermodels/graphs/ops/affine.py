@@ -7,7 +7,7 @@ import numpy as np
 from numba import uint64
 from numba.extending import register_jitable
 
-from hiermodels.graphs.ops.loop import ANY_ORDER, Step
+from hiermodels.graphs.ops.loop import ANY_ORDER, ArrayLoop
 
 # So many results stay in the processor's cache while every column passes over them.
 CACHED_ROWS = 2048
@@ -54,8 +54,8 @@ def _transposed(cotangent: np.ndarray, x: np.ndarray, dense: np.ndarray, scatter
 
 
 def _backward(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-    return [Step(_transposed, [1])(cotangents[0], *inputs)]
+    return [ArrayLoop(_transposed, [1])(cotangents[0], *inputs)]
 
 
 def affine(inputs: Mapping[str, Any], name: str, x: Any) -> Any:
-    return Step(_forward, [1], _backward)(x, inputs[f"{name}_dense"], inputs[f"{name}_scattered"])
+    return ArrayLoop(_forward, [1], _backward)(x, inputs[f"{name}_dense"], inputs[f"{name}_scattered"])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from hiermodels.graphs.ops.loop import Step
+from hiermodels.graphs.ops.loop import ArrayLoop
 
 
 def _whiten(matrix: np.ndarray, z: np.ndarray, starts: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> Any:
@@ -75,10 +75,10 @@ def _whiten_gradient(
 
 
 def _backward(inputs: Any, outputs: Any, cotangents: Any) -> Any:
-    return Step(_whiten_gradient, [1, 1])(*cotangents[:2], outputs[0], outputs[2], *inputs[2:])
+    return ArrayLoop(_whiten_gradient, [1, 1])(*cotangents[:2], outputs[0], outputs[2], *inputs[2:])
 
 
 def from_standard_normal(matrix: Any, z: Any, starts: Any, rows: Any, targets: Any) -> tuple[Any, Any]:
     """x = L'⁻¹(L⁻¹r + z), which has precision P and mean P⁻¹r if z is standard normal; and log det L."""
-    x, log_determinant, _ = Step(_whiten, [1, 1, 1], _backward)(matrix, z, starts, rows, targets)
+    x, log_determinant, _ = ArrayLoop(_whiten, [1, 1, 1], _backward)(matrix, z, starts, rows, targets)
     return x, log_determinant.sum()

@@ -75,7 +75,7 @@ def _callable_from_python(kernel: Kernel) -> Kernel:
     return numba.njit(kernel, error_model="numpy")
 
 
-class Step(Loop):
+class ArrayLoop(Loop):
     """A kernel, always compiled, that returns arrays with these numbers of ``dimensions``.
 
     ``backward`` takes the inputs, the outputs and their cotangents, and gives the cotangents of the leading inputs.

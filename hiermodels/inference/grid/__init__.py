@@ -10,7 +10,7 @@ from hiermodels.engines.base import Integrator
 from hiermodels.errors import NoExactSolutionError
 from hiermodels.inference.grid.adaptive import AdaptiveGrid
 from hiermodels.inference.grid.base import Grid, stated_log_density
-from hiermodels.inference.grid.patch import FEW, MANY, MOST_NODES, Settings
+from hiermodels.inference.grid.patch import FEW, MANY, MOST_NODES, PatchSettings
 from hiermodels.inference.grid.step import StepGrid
 from hiermodels.inference.points import Fixed, Source
 
@@ -19,7 +19,7 @@ __all__ = [
     "MANY",
     "AdaptiveGrid",
     "Grid",
-    "Settings",
+    "PatchSettings",
     "StepGrid",
     "log_evidence",
     "mass_by_range",

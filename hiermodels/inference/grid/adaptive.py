@@ -9,7 +9,7 @@ from scipy import special
 from hiermodels.engines.base import Integrator
 from hiermodels.inference import survey
 from hiermodels.inference.grid.base import Grid, Lattice, OfCoordinates, log_stated_volume
-from hiermodels.inference.grid.patch import FEW, MANY, Patch, Settings
+from hiermodels.inference.grid.patch import FEW, MANY, Patch, PatchSettings
 from hiermodels.inference.points import Function, Rule, cells
 from hiermodels.maths import lattice
 from hiermodels.parameters import Points
@@ -27,7 +27,7 @@ type Weighted = tuple[np.ndarray, np.ndarray]
 class AdaptiveGrid(Grid):
     """A grid that finds its own modes, range and resolution. ``shares`` has the probability of each of ``patches``."""
 
-    def __init__(self, integrator: Integrator, settings: Settings | None = None) -> None:
+    def __init__(self, integrator: Integrator, settings: PatchSettings | None = None) -> None:
         super().__init__(integrator)
         self.settings = settings or (FEW if integrator.parameters.dimensions <= 2 else MANY)
         # An integrator whose conditionals are costly may settle for less accurate tables.

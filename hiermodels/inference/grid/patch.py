@@ -23,7 +23,7 @@ FARTHEST = 16.0
 LARGEST_COORDINATE = 300.0
 
 
-class Settings(NamedTuple):
+class PatchSettings(NamedTuple):
     """How a grid is built and read. Steps are in the coordinates where the posterior is near a standard normal.
 
     Attributes:
@@ -47,8 +47,8 @@ class Settings(NamedTuple):
 
 
 # For one or two dimensions, and for three or four.
-FEW = Settings(0.5, 12, 32.0, 3e-4, 4e-5, 1 / 128, (0.47, 0.25, 0.11, 0.047, 0.019, 0.007), 2e-5)
-MANY = Settings(0.75, 6, 14.0, 0.04, 1e-3, 1 / 10, (1.3, 0.9, 0.6), 2e-3)
+FEW = PatchSettings(0.5, 12, 32.0, 3e-4, 4e-5, 1 / 128, (0.47, 0.25, 0.11, 0.047, 0.019, 0.007), 2e-5)
+MANY = PatchSettings(0.75, 6, 14.0, 0.04, 1e-3, 1 / 10, (1.3, 0.9, 0.6), 2e-3)
 
 
 def _stretch(positions: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -62,7 +62,7 @@ class Patch:
     The first ``logs`` coordinates are logs or logits, which overflow far out.
     """
 
-    def __init__(self, piece: Piece, settings: Settings, logs: int) -> None:
+    def __init__(self, piece: Piece, settings: PatchSettings, logs: int) -> None:
         self._logs = logs
         self.settings, self.cuts, self._log_density = settings, piece.cuts, piece.ridge.log_density
         self._transport = transport.fit(piece.ridge)
