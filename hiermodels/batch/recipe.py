@@ -80,15 +80,13 @@ def choose(family: Any, options: Mapping[str, Any]) -> Recipe:
     )
 
 
-def _from_formula(likelihood: str, roles: dict[str, tuple[Any, Kind]], options: Mapping[str, Any]) -> Recipe:
+def _from_formula(family: str, roles: dict[str, tuple[Any, Kind]], options: Mapping[str, Any]) -> Recipe:
     parsed = expand(options["formula"])
-    is_count = (
-        parsed.outcome.function == "column" and families.NAMES.get(likelihood, families.named("poisson")).discrete
-    )
+    is_count = parsed.outcome.function == "column" and families.named(family).discrete
     summed = [] if "weights" in roles else parsed.outcome_columns
     outcome = {f"outcome {name}": (name, COUNT if is_count else NUMBER) for name in summed}
     return Recipe(
-        build=partial(builders.multilevel, family=likelihood, **options),
+        build=partial(builders.multilevel, family=family, **options),
         labels=parsed.grouping_columns,
         roles=outcome | roles,
         others=formulas.columns_used(options["formula"]),

@@ -12,10 +12,10 @@ from hiermodels.data import formula as formulas
 from hiermodels.data.dataset import BINARY, Kind
 from hiermodels.data.formula.terms import Formula, expand
 from hiermodels.data.table import READING, Table, open_table
-from hiermodels.errors import DataError, check_choice, did_you_mean, listing
+from hiermodels.errors import DataError, did_you_mean, listing
 from hiermodels.families.base import Family
-from hiermodels.hierarchies.shaped import population_options
 from hiermodels.model import Model, freeze_priors
+from hiermodels.populations import chosen_shape
 
 SHAPE = ("population", "nu")
 
@@ -123,13 +123,13 @@ def multilevel(
     if isinstance(data, str) and "~" in data and not (isinstance(formula, str) and "~" in formula):
         raise DataError("The data come first and the formula second: hm.multilevel(data, 'y ~ x + (1 | g)').")
     chosen = families.named(family)
-    if population == "spike_slab":
+    shape = chosen_shape({"population": population, "nu": nu})
+    if shape.spike is not None:
         raise ValueError(
-            "A multilevel model has no population='spike_slab'. For one estimate a group, use hm.normal_normal(data, "
-            "estimate=..., se=..., population='spike_slab'), and for the counts of two arms, hm.two_arm."
+            f"A multilevel model has no population={population!r}. For one estimate a group, use "
+            f"hm.normal_normal(data, estimate=..., se=..., population={population!r}), and for the counts of two "
+            "arms, hm.two_arm."
         )
-    check_choice("population", population, ("normal", "student_t"))
-    shape = population_options(population, nu, None)
 
     parsed = expand(formula)
     columns = _roles(chosen, parsed, keywords)
@@ -151,5 +151,9 @@ def multilevel(
     # Expected events enter as an exposure does, so only this tells the questions which they are.
     is_expected = {"expected": True} if expected is not None and "exposure" in columns else {}
     return Model(
-        "multilevel", rows, tuple(({"family": chosen.name} | shape | is_expected | event).items()), priors, pooling
+        "multilevel",
+        rows,
+        tuple(({"family": chosen.name} | shape.options | is_expected | event).items()),
+        priors,
+        pooling,
     )

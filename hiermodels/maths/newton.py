@@ -34,6 +34,19 @@ def _derivatives(f: BatchFunction, x: np.ndarray, basis: np.ndarray, step: float
     return gradient / step, hessian / step**2
 
 
+def _principal_axes(hessian: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The curvatures and their axes. Each is made positive, and large enough to keep a step of one sd within bounds."""
+    curvatures, axes = np.linalg.eigh(-hessian)
+    least = np.maximum(((basis @ axes) ** 2).sum(axis=0) / LONGEST_MOVE**2, 1 / 64)
+    return np.maximum(np.abs(curvatures), least), axes
+
+
+def inverse_curvature_root(f: BatchFunction, x: np.ndarray, basis: np.ndarray, step: float) -> np.ndarray:
+    """A square root of the inverse curvature at x, from differences along a rough one."""
+    curvatures, axes = _principal_axes(np.nan_to_num(_derivatives(f, x, basis, step)[1], posinf=0, neginf=0), basis)
+    return basis @ axes / np.sqrt(curvatures)
+
+
 def maximise(f: BatchFunction, x: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """A local maximum of a log density, and a square root of the inverse curvature there.
 
@@ -46,14 +59,13 @@ def maximise(f: BatchFunction, x: np.ndarray, tolerance: float) -> tuple[np.ndar
         if not np.isfinite(hessian).all():
             basis = basis / 4
             continue
-        bends, axes = np.linalg.eigh(-hessian)
-        bends = np.maximum(np.abs(bends), np.maximum(((basis @ axes) ** 2).sum(axis=0) / LONGEST_MOVE**2, 1 / 64))
-        basis, move = basis @ axes / np.sqrt(bends), axes.T @ gradient / np.sqrt(bends)
+        curvatures, axes = _principal_axes(hessian, basis)
+        basis, move = basis @ axes / np.sqrt(curvatures), axes.T @ gradient / np.sqrt(curvatures)
         direction = basis @ move
         trials = x + TRIALS[:, None] * direction / max(1, np.abs(direction).max() / LONGEST_MOVE)
         best = int(np.argmax(f(trials)))
         x = trials[best]
-        if bends.min() > 1 / 4 and bends.max() < 4 and (best == 0 or np.abs(move).max() < tolerance):
+        if curvatures.min() > 1 / 4 and curvatures.max() < 4 and (best == 0 or np.abs(move).max() < tolerance):
             break
     return x, basis
 

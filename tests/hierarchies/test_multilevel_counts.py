@@ -79,7 +79,9 @@ def test_a_fit_agrees_with_importance_sampling_and_a_wrong_one_does_not(model):
     fit = model.fit(seed=1)
     assert fit.diagnostics.ok
     assert "agree with importance sampling" in repr(fit.validate())
-    shifted = fit.run._replace(unconstrained=fit.run.unconstrained + np.array([0.1, 0]))
+    shifted = fit.run._replace(
+        unconstrained=fit.run.unconstrained + 0.1 * np.eye(model.hierarchy.parameters.dimensions)[0]
+    )
     wrong = hm.Fit(model, from_run(model.hierarchy.integrator, shifted, 1, fit.diagnostics), 1, fit.settings)
     assert "DISAGREE" in repr(wrong.validate())
     assert fit.bayes_factor() < 1e-6

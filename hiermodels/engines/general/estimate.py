@@ -1,11 +1,16 @@
 """Maximum likelihood. The largest factor is integrated out by quadrature, and the others by Laplace's method."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy import optimize
 
 from hiermodels.engines.general.mode import Local, climb, factorise, regular
 from hiermodels.maths import newton
 
-DEPTH = 22.0
+DEPTH = 17.0
+# In sds: the step of a difference in the spreads, and the gradient at which the search stops.
+STEP, TOLERANCE = 0.01, 3e-4
 
 
 def _log_volume(here: Local) -> float:
@@ -47,38 +52,70 @@ def _with_sampling_errors(here: Local, shifts: np.ndarray) -> np.ndarray:
     return here.terms + newton.normal_scores(len(root)) @ root.T @ axes
 
 
-def maximum_likelihood(start: Local, with_errors: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The spreads, and one or many rows of terms. Joint effects are integrated out by Laplace's approximation."""
-    layout, best = start.layout, (-np.inf, start.terms)
-    free = [
-        place.first_spread + row * place.effects + column
-        for place in layout.places
-        for block in place.factor.blocks
-        for position, row in enumerate(block)
-        for column in block[: position + 1]
-    ] + list(range(layout.first_own, len(start.spreads)))
+class _Profile:
+    """The log likelihood as a function of the free entries x of the spreads, at the best coefficients."""
 
-    def spreads_at(x: np.ndarray) -> np.ndarray:
-        spreads = start.spreads.copy()
-        spreads[free] = x
+    def __init__(self, start: Local) -> None:
+        self.layout, self.best = start.layout, replace(start, depth=DEPTH, with_priors=False)
+        self.highest, self.free = -np.inf, list(range(self.layout.first_own, len(start.spreads)))
+        for place in self.layout.places:
+            pairs = [
+                (row, column) for block in place.factor.blocks for row in block for column in block if column <= row
+            ]
+            self.free += [place.first_spread + row * place.effects + column for row, column in pairs]
+
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        spreads = self.best.spreads.copy()
+        spreads[self.free] = x
         return spreads
 
-    def solved(x: np.ndarray) -> Local:
-        return climb(Local(layout, regular(layout, spreads_at(x)), best[1], DEPTH, False, start.population), 1e-10)
+    def _moved(self, here: Local, x: np.ndarray) -> Local:
+        return replace(here, spreads=regular(self.layout, self.spreads(x)))
 
-    def profile(x: np.ndarray) -> float:
-        nonlocal best
-        here = solved(x)
+    def solved(self, x: np.ndarray) -> Local:
+        return climb(self._moved(self.best, x), 1e-10)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return np.array([self._height(self.solved(x)) for x in points])
+
+    def _height(self, here: Local) -> float:
         value = here.value + _log_volume(here)
-        best = (value, here.terms) if value > best[0] else best
+        if value > self.highest:
+            self.highest, self.best = value, here
         return value if np.isfinite(value) else -np.inf
 
-    x, root = newton.maximise(lambda points: np.array([profile(x) for x in points]), start.spreads[free], 1e-3)
+    def near(self, here: Local, points: np.ndarray) -> np.ndarray:
+        """Right to first order. Unless there is a volume to count, the terms need not follow the spreads."""
+        return self(points) if self.layout.joint else np.array([self._moved(here, x).value for x in points])
+
+    def maximum(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By BFGS, in coordinates that are roughly in sds. It returns their basis too."""
+        here = self.solved(start)
+        basis = newton.inverse_curvature_root(lambda x: self.near(here, x), start, 0.1 * np.eye(len(start)), STEP)
+
+        def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+            here = self.solved(x := start + basis @ z)
+            value, gradient = (
+                self._height(here),
+                self.near(here, x + STEP * basis.T) - self.near(here, x - STEP * basis.T),
+            )
+            return -value, -np.nan_to_num(gradient) / (2 * STEP)
+
+        found = optimize.minimize(loss, np.zeros(len(start)), jac=True, method="BFGS", tol=TOLERANCE)
+        return start + basis @ found.x, basis
+
+
+def maximum_likelihood(start: Local, with_errors: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The spreads, and one or many rows of terms."""
+    profile = _Profile(start)
+    x, basis = profile.maximum(start.spreads[profile.free])
     for index in np.flatnonzero(np.abs(x) < 0.01):
         zeroed = np.where(np.arange(len(x)) == index, 0, x)
-        x = zeroed if profile(zeroed) > profile(x) - 1e-6 else x
-    here = _with_volume(solved(x))
+        at_zero, at_best = profile(np.array([zeroed, x]))
+        x = zeroed if at_zero > at_best - 1e-6 else x
+    here = _with_volume(profile.solved(x))
     if not with_errors:
-        return spreads_at(x), here.terms
-    shifts = np.array([solved(x + step / 4).terms - solved(x - step / 4).terms for step in root.T]) * 2
-    return spreads_at(x), _with_sampling_errors(here, shifts)
+        return profile.spreads(x), here.terms
+    steps = newton.inverse_curvature_root(profile, x, basis, STEP).T / 4
+    shifts = np.array([profile.solved(x + step).terms - profile.solved(x - step).terms for step in steps]) * 2
+    return profile.spreads(x), _with_sampling_errors(here, shifts)

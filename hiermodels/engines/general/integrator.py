@@ -133,9 +133,11 @@ class GeneralIntegrator(Integrator):
             if self.is_summed:
                 probes = self._unknowns(self.parameters.constrain(self._probes()))
                 exact = self._of_rows(probes, routes.REFERENCE_DEPTH)
+                # Under heavy tails the probes are further from the posterior, so they get a margin.
+                tolerance = TOLERANCE / (8 if self.has_rival_centres else 1)
                 for count in routes.NODE_COUNTS[: None if layout.by_level == 1 else 5]:
                     summed = routes.Summed(layout, stand_ins, self.shape, count)
-                    if np.std(summed.log_likelihood(probes.spreads, probes.terms) - exact) < TOLERANCE:
+                    if np.std(summed.log_likelihood(probes.spreads, probes.terms) - exact) < tolerance:
                         break
                 return summed
             if routes.suits_tables(layout):

@@ -3,7 +3,7 @@
 Effects are standardised: b = root · u, where u is standard normal, or follows the population's standard shape.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -59,13 +59,13 @@ def scattered_rule(effects: int) -> NodeRule:
     return NodeRule(nodes, log_weights - special.logsumexp(log_weights - (nodes**2).sum(axis=0) / 2))
 
 
-@cache
+@lru_cache(maxsize=256)
 def lattice_ring(effects: int, side: int, inner: float, outer: float) -> np.ndarray:
-    """Whole-number points between two radii, on one side of the first axis, with shape (effects, count)."""
+    """Whole-number points between two radii, with shape (effects, count). ``side`` is the first's sign, or 0."""
     axis = np.arange(-int(outer), int(outer) + 1.0)
     points = np.array(np.meshgrid(*[axis] * effects, indexing="ij")).reshape(effects, -1)
     radius = np.linalg.norm(points, axis=0)
-    return points[:, (inner < radius) & (radius <= outer) & ((points[0] >= 0) == (side > 0))]
+    return points[:, (inner < radius) & (radius <= outer) & (side * (points[0] + 0.5) >= 0)]
 
 
 def tail_reach(shape: Shape, is_bounded: np.ndarray) -> np.ndarray:

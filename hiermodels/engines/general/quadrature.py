@@ -31,6 +31,9 @@ MOST_STEPS = 200
 LONGEST_STEP = 1.5
 # Of a predictor, for its finite differences.
 STEP = 1e-3
+SHIFTS = np.array([-STEP, 0, STEP])
+# NumPy takes as long to start on a batch of nodes as to work through this many of its values.
+FEW_VALUES = 10_000
 # Under a heavy-tailed population, the spacing of ``nodes.TwoPeaks`` is this over the depth.
 SPACING = 3.3
 LEAST_SCALE = 1e-12
@@ -119,15 +122,22 @@ def peak(integrand: Integrand, tolerance: float = 0.5) -> tuple[np.ndarray, np.n
     return mode, precision
 
 
+def _shifted_densities(integrand: Integrand, eta: np.ndarray) -> np.ndarray:
+    """Each row's log density, on a new first axis for ``SHIFTS``."""
+    shifted = SHIFTS[:, None, None, None] + eta
+    return integrand.rows.log_densities(shifted.reshape(-1, *eta.shape[1:]), integrand.own).reshape(shifted.shape)
+
+
 def _by_differences(lower: np.ndarray, middle: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The score and the curvature, from log densities one ``STEP`` apart."""
     return (upper - lower) / (2 * STEP), np.maximum(2 * middle - lower - upper, 0) / STEP**2
 
 
 class NodeBatch(NamedTuple):
-    """Nodes ``u`` for some ``levels``, and their weights in the integral over exp(``Integrals.top``)."""
+    """Nodes ``u`` for some ``levels``, the integrand of those, and the nodes' weights over exp(``Integrals.top``)."""
 
     levels: np.ndarray
+    part: Integrand
     u: np.ndarray
     weights: np.ndarray
 
@@ -173,7 +183,7 @@ class Integrals:
         """The means and covariances. For a mixture of normals, those of u over its own normal's sd, averaged."""
         if len(self.population.ladder) == 1:
             return self.means, self.covariances
-        (_, u, weights), means, variances = self.batches[0], np.zeros_like(self.means), np.zeros_like(self.means)
+        (_, _, u, weights), means, variances = self.batches[0], np.zeros_like(self.means), np.zeros_like(self.means)
         weights = weights / self._mass * np.exp(-self.population.log_density(u[0])) / np.sqrt(2 * np.pi)
         for log_weight, width, log_wider in self.population.ladder:
             own = weights * np.exp(log_weight - (u[0] / width) ** 2 / 2) / width
@@ -187,22 +197,22 @@ class Integrals:
         """It is exact only if the nodes were shifted at random."""
         drawn, remaining = np.zeros((len(self.integrand.root), *self._mass.shape)), rng.random(self._mass.shape)
         remaining *= self._mass
-        for levels, u, weights in self.batches:
+        for levels, _, u, weights in self.batches:
             running, own = np.cumsum(weights, axis=0), remaining[:, levels]
             chosen = np.take_along_axis(u, (running[:-1] < own).sum(axis=0)[None, None], axis=1)[:, 0]
             drawn[..., levels] = np.where(own > 0, chosen, drawn[..., levels])
             remaining[:, levels] -= running[-1]
         return drawn
 
-    def _row_means(self, shift: float) -> np.ndarray:
-        """The conditional mean of each row's log density, were its predictor higher by ``shift``."""
-        whole, total = replace(self.integrand, eta=self.integrand.eta + shift), np.zeros(self.integrand.eta.shape)
-        for levels, u, weights in self.batches:
-            part, positions = whole.of_levels(levels), whole.rows.positions(levels)
-            for some in arrays.chunks(len(weights), part.eta.size):
-                densities = part.rows.log_densities(part.predictors(u[:, some]), part.own)
-                total[:, positions] += np.einsum("kpi,kpi->pi", densities, part.rows.by_row(weights[some]))
-        return total / whole.rows.by_row(self._mass)
+    def _row_means(self) -> np.ndarray:
+        """The conditional mean of each row's log density, with its predictor moved by each of ``SHIFTS``."""
+        rows, total = self.integrand.rows, np.zeros((len(SHIFTS), *self.integrand.eta.shape))
+        for levels, part, u, weights in self.batches:
+            positions = slice(None) if part is self.integrand else rows.positions(levels)
+            for some in arrays.chunks(len(weights), len(SHIFTS) * part.eta.size):
+                densities = _shifted_densities(part, part.predictors(u[:, some]))
+                total[..., positions] += np.einsum("skpi,kpi->spi", densities, part.rows.by_row(weights[some]))
+        return total / rows.by_row(self._mass)
 
     def at_rows(self) -> np.ndarray:
         """Two nodes for each row, with the conditional mean and variance of its predictor."""
@@ -213,8 +223,7 @@ class Integrals:
 
     def rough_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         """``derivatives`` by those two nodes."""
-        rows, own, eta = self.integrand.rows, self.integrand.own, self.at_rows()
-        return _by_differences(*(rows.log_densities(eta + shift, own).mean(axis=0) for shift in (-STEP, 0, STEP)))
+        return _by_differences(*_shifted_densities(self.integrand, self.at_rows()).mean(axis=1))
 
     @cached_property
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
@@ -223,7 +232,7 @@ class Integrals:
         The mean of the whole integrand's score is zero, and what the nodes give for it is subtracted as a control
         variate. Without that, the error would grow with the counts.
         """
-        scores, weights = _by_differences(*(self._row_means(shift) for shift in (-STEP, 0, STEP)))
+        scores, weights = _by_differences(*self._row_means())
         rows, root = self.integrand.rows, self.integrand.root
         if not len(root):
             return scores, weights
@@ -240,7 +249,7 @@ def on_nodes(integrand: Integrand, population: Shape, u: np.ndarray, log_weights
     heights = integrand.log_likelihoods(u) + log_weights
     top = heights.max(axis=0)
     return Integrals(
-        integrand, population, [NodeBatch(np.arange(integrand.rows.levels), u, np.exp(heights - top))], top
+        integrand, population, [NodeBatch(np.arange(integrand.rows.levels), integrand, u, np.exp(heights - top))], top
     )
 
 
@@ -251,24 +260,32 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: fl
     lower = small.cholesky((depth + 0.7) / (2 * np.pi**2) * precision + for_cliff * integrand.reach)
     # The lattice's basis, as the columns of a matrix.
     steps = np.array(small.solve_transposed(lower, _identity(effects) + np.zeros(integrand.shape)))
-    origin, batches, top = mode + np.array(small.apply(steps, shift)), [], None
+    origin = mode + np.array(small.apply(steps, shift))
+
+    def evaluate(levels: np.ndarray, part: Integrand, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        u = origin[:, None, :, levels] + np.einsum("abpl,bk->akpl", steps[..., levels], z)
+        return u, part.log_likelihoods(u) - small.dot(u, u) / 2
+
+    def widened(radius: float, least: float, part: Integrand) -> float:
+        extra = min(FEW_VALUES / (max(part.eta.size, 1) * (2 * np.pi * radius) ** (effects - 1)), 2 * radius)
+        return float(np.floor(max(least, radius + extra))) + 0.5
+
+    usual = np.sqrt(depth * reach) / np.pi + 1
+    every, first_radius = np.arange(integrand.rows.levels), widened(usual, usual, integrand)
+    first_nodes = nodes.lattice_ring(effects, 0, -1.0, first_radius)
+    u, heights = evaluate(every, integrand, first_nodes)
+    top = heights.max(axis=0)
+    batches = [NodeBatch(every, integrand, u, np.exp(heights - top))]
     for side in (1, -1):
-        levels, part, inner, outer = (
-            np.arange(integrand.rows.levels),
-            integrand,
-            -1.0,
-            np.floor(np.sqrt(depth * reach) / np.pi) + 1.5,
-        )
-        while outer < MOST_STEPS:
-            z = nodes.lattice_ring(effects, side, inner, outer)
-            u = origin[:, None, :, levels] + np.einsum("abpl,bk->akpl", steps[..., levels], z)
-            heights = part.log_likelihoods(u) - small.dot(u, u) / 2
-            top = heights.max(axis=0) if top is None else top
-            batches.append(NodeBatch(levels, u, np.exp(heights - top[:, levels])))
-            at_edge = batches[-1].weights[np.linalg.norm(z, axis=0) > outer - 1]
+        batch, z, radius = batches[0], first_nodes, first_radius
+        while radius < MOST_STEPS:
+            at_edge = batch.weights[(np.linalg.norm(z, axis=0) > radius - 1) & (side * (z[0] + 0.5) > 0)]
             if not len(still := np.flatnonzero((at_edge > np.exp(2 - reach)).any(axis=(0, 1)))):
                 break
-            levels, part, inner, outer = levels[still], part.of_levels(still), outer, np.floor(1.25 * outer + 0.5) + 0.5
+            levels, part = batch.levels[still], batch.part.of_levels(still)
+            inner, radius = radius, widened(radius, 1.25 * radius + 0.5, part)
+            u, heights = evaluate(levels, part, z := nodes.lattice_ring(effects, side, inner, radius))
+            batches.append(batch := NodeBatch(levels, part, u, np.exp(heights - top[:, levels])))
     log_cell = -np.log(small.determinant(lower)) - effects * np.log(2 * np.pi) / 2
     return Integrals(integrand, NORMAL, batches, top + log_cell)
 
