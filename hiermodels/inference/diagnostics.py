@@ -138,8 +138,9 @@ class Diagnostics:
             return f"{self._why_not_nuts()} They pass their checks: {measures}."
         passed = f"The sampler converged: no divergences, {measures}."
         if self.reruns:
-            last = self.attempts[-1]["target_accept"]
-            return f"{passed} It took {len(self.attempts)} runs, the last with target_accept={last}."
+            last, thin = self.attempts[-1], self.attempts[-1].get("thin", 1)
+            how = f"{thin} times as long, and thinned" if thin > 1 else f"with target_accept={last['target_accept']}"
+            return f"{passed} It took {len(self.attempts)} runs, the last {how}."
         return passed
 
     def _cure(self) -> str:

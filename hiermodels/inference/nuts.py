@@ -17,12 +17,17 @@ RESERVED = {"prior_constants", *warp.Transport._fields}
 
 
 class Tuning(NamedTuple):
+    """One draw in ``thin`` is kept."""
+
     tune: int
     target_accept: float
+    thin: int = 1
 
 
 # The sampler starts in coordinates that are already close to standard normal, so it needs little tuning.
 ATTEMPTS = (Tuning(150, 0.8), Tuning(1000, 0.95), Tuning(2000, 0.995))
+# Before thinning, a run may hold this many numbers.
+MOST_THINNED_VALUES = 5e7
 
 
 def plan(parameters: Parameters) -> tuple[Tuning, ...]:
@@ -31,6 +36,12 @@ def plan(parameters: Parameters) -> tuple[Tuning, ...]:
     if parameters.whitened:
         first = first._replace(tune=int(np.clip(100 * np.log10(10 * parameters.dimensions), 200, 500)))
     return first, *rest
+
+
+def longer(tuning: Tuning, values: int) -> Tuning | None:
+    """In place of a stricter run, for chains that were sound but slow. None if it would take too much memory."""
+    thin = min(4 * tuning.thin, int(MOST_THINNED_VALUES / values))
+    return Tuning(1000, tuning.target_accept, thin) if thin > tuning.thin else None
 
 
 class Run(NamedTuple):
@@ -102,7 +113,7 @@ class Sampler:
         import nutpie
 
         target = self.density.target
-        done = [0.0]
+        done, draws = [0.0], draws * tuning.thin
 
         def record(states: list[Any]) -> None:
             done[0] = sum(state.finished_draws for state in states) / (chains * (draws + tuning.tune))
@@ -114,7 +125,8 @@ class Sampler:
                 chains=chains,
                 cores=min(chains, cores or arrays.cores()),
                 seed=seed,
-                **tuning._asdict(),
+                tune=tuning.tune,
+                target_accept=tuning.target_accept,
                 **target.options,
                 **options,
                 progress_bar=False,
@@ -124,13 +136,20 @@ class Sampler:
             )
             trace = _wait(sampler, lambda: progress.update(done[0]))
         positions, statistics = target.read(trace, draws)
-        u = np.ascontiguousarray(positions[..., : self.parameters.dimensions])
+        u = np.ascontiguousarray(positions[:, :: tuning.thin, : self.parameters.dimensions])
+        statistics = {name: _thinned(values, tuning.thin) for name, values in statistics.items()}
         if count := self.parameters.transported:
             u[..., :count] = self.transport(np.moveaxis(u[..., :count], -1, 0))
         if (log_weights := self.integrator.log_weights(u.reshape(-1, u.shape[-1]))) is not None:
             u = _resampled(u, log_weights.reshape(u.shape[:2]), np.random.default_rng(seed))
         # ArviZ looks for this statistic under PyMC's name for it.
         return Run(u, statistics | {"reached_max_treedepth": statistics["maxdepth_reached"]})
+
+
+def _thinned(values: np.ndarray, thin: int) -> np.ndarray:
+    """A kept draw carries the warnings, such as a divergence, of those that are dropped after it."""
+    blocks = values.reshape(len(values), -1, thin)
+    return blocks.any(axis=2) if values.dtype == bool else blocks[:, :, 0]
 
 
 def _resampled(u: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

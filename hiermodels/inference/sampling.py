@@ -96,13 +96,15 @@ def sample(integrator: Integrator, settings: Settings, seed: int) -> CheckedRun:
 
 
 def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> CheckedRun:
-    """A run that fails its checks is repeated with stricter tuning, if the user left the tuning to us."""
+    """A run that fails its checks is repeated, with stricter tuning or for longer, if the user left the tuning to us."""
     draws, chains, tune, target_accept, cores = settings
     plan = nuts.plan(integrator.parameters)
     if not settings.tuning_is_ours:
         plan = (nuts.Tuning(int(tune or plan[0].tune), float(target_accept or plan[0].target_accept)),)
     regions, attempts = coverage.from_scan(integrator, sampler.modes), []
-    for attempt, tuning in enumerate(plan):
+    longer = None
+    for attempt, stricter in enumerate(plan):
+        tuning = longer or stricter
         own_seed = int(seeds.stream(seed, "nuts", attempt).integers(2**63))
         run = sampler.run(int(draws), int(chains), tuning, own_seed, cores)
         sampled = _noting(from_run(integrator, run, seed), missed=coverage.missed(regions, _rows(run)))
@@ -110,6 +112,9 @@ def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, 
         if sampled.diagnostics.ok:
             break
         regions += coverage.from_run(integrator, _rows(run))
+        # Sampled effects can mix slowly with their spread although no step goes wrong. Smaller steps would not help.
+        is_sound = integrator.parameters.whitened and not sampled.diagnostics.divergences
+        longer = nuts.longer(tuning, run.unconstrained.size) if is_sound else None
     return _noting(sampled, attempts=attempts)
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import arviz as az
 import numpy as np
 import pytest
+from toy_integrator import Toy
 
 import hiermodels as hm
 from hiermodels import progress
@@ -212,3 +213,15 @@ def test_progress_shows_in_a_terminal_only(monkeypatch, stream, shown):
     with progress.Progress("Working", patience=0):
         pass
     assert ("Working" in seen.getvalue()) == shown
+
+
+def test_chains_that_are_sound_but_slow_run_for_longer_and_are_thinned(monkeypatch):
+    """Trees of one step make a random walk."""
+    run = nuts.Sampler.run
+    monkeypatch.setattr(nuts.Sampler, "run", lambda *arguments: run(*arguments, maxdepth=1))
+    sampled = sampling.sample(Toy(1, np.zeros(30)), sampling.Settings(), 1)
+    first = sampling.sample(Toy(1, np.zeros(30)), sampling.Settings(tune=1000), 1)
+    assert [attempt["thin"] for attempt in sampled.diagnostics.attempts] == [1, 4, 16]
+    assert sampled.run.unconstrained.shape == first.run.unconstrained.shape
+    assert min(sampled.diagnostics.ess_bulk.values()) > 4 * min(first.diagnostics.ess_bulk.values())
+    assert sampled.diagnostics.max_depth_hits >= first.diagnostics.max_depth_hits

@@ -61,7 +61,8 @@ class GeneralIntegrator(Integrator):
 
     def __init__(self, layout: TermLayout, parameters: Parameters, shape: Shape) -> None:
         self.layout, self.population, self.shape = layout, layout.population, shape
-        self.is_summed = routes.suits_nodes(layout, shape)
+        self.parameters = parameters
+        self.is_summed = routes.suits_nodes(layout, shape, lambda: self._middle.point)
         levels = 0 if self.is_summed else layout.by_level * layout.largest.levels
         if self.has_rival_centres:
             self.parameters = replace(parameters, free=layout.size)

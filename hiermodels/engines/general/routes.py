@@ -5,6 +5,7 @@ from normal; populations with heavy tails, under which an effect can have two mo
 stored. Tables suit many rows a level.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from hiermodels.engines.general import nodes, quadrature
 from hiermodels.engines.general.layout import MOST_SAMPLED_EFFECTS, TermLayout
+from hiermodels.engines.general.mode import Local
 from hiermodels.engines.general.stand_ins import Located, StandIns, heavy_tailed_nodes
 from hiermodels.engines.general.tables import Tables
 from hiermodels.maths import arrays
@@ -21,8 +23,8 @@ from hiermodels.populations.shapes import Shape
 
 # Past these, sampling takes more steps than the nodes cost, or the draws take too much memory.
 MOST_SAMPLED_INTERCEPTS, MOST_TABULATED_LEVELS = 2_000, 6_000
-# The share of levels with no events, or nothing else, from which nodes are quicker.
-ONE_SIDED_SHARE = 0.4
+# Nodes are quicker once this share of levels has no events, or nothing else, and their effects are this uncertain.
+ONE_SIDED_SHARE, WIDE_EFFECT = 0.4, 1.2
 FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE = 10_000, 15
 NODE_COUNTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 REFERENCE_DEPTH = 16.0
@@ -35,12 +37,18 @@ def suits_tables(layout: TermLayout) -> bool:
     return is_plain and is_large and rows.levels <= MOST_TABULATED_LEVELS
 
 
-def suits_nodes(layout: TermLayout, population: Shape) -> bool:
+def suits_nodes(layout: TermLayout, population: Shape, middle: Callable[[], Local]) -> bool:
+    """``middle`` finds a point in the middle of the posterior, which is seldom needed."""
     if layout.by_level != 1:
         return layout.by_level * layout.largest.levels > MOST_SAMPLED_EFFECTS
-    if population.freedom < np.inf or np.mean(~layout.rows.is_bounded) > ONE_SIDED_SHARE:
+    if population.freedom < np.inf or (layout.largest.levels > MOST_SAMPLED_INTERCEPTS and not suits_tables(layout)):
         return True
-    return layout.largest.levels > MOST_SAMPLED_INTERCEPTS and not suits_tables(layout)
+    is_one_sided = ~layout.rows.is_bounded
+    if is_one_sided.mean() <= ONE_SIDED_SHARE:
+        return False
+    integrals = middle().integrals
+    variances = integrals.covariances[0, 0, 0] * integrals.integrand.reach[0, 0, 0]
+    return bool(variances[is_one_sided].mean() > WIDE_EFFECT**2)
 
 
 @dataclass(frozen=True, eq=False)
