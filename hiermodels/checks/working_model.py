@@ -46,7 +46,7 @@ def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
 def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     """Each row's working response and weight."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
-    if not likelihood.discrete:
+    if likelihood.link.is_identity and not likelihood.discrete:
         sigma = median_point({name: x for name, x in solution.drawn().items() if name == "sigma"})
         variance = likelihood.moments(sigma, layout.outcome[None], layout.size)[1]
         return layout.outcome, 1 / variance[0]

@@ -112,7 +112,7 @@ class Multilevel(Hierarchy):
 
     def _pooled_priors(self) -> dict[str, Prior]:
         hidden = correlated.prior_ranges(self.design.factors)
-        unit = 1.0 if self.likelihood.discrete else float(self.design.outcome.std() or 1)
+        unit = float(self.design.outcome.std() or 1) if self.family.link.is_identity else 1.0
         priors = {name: prior for name, prior in self._priors.items() if name not in hidden}
         for factor in self.design.factors:
             for column, sd in enumerate(correlated.column_sds(factor.columns)):
@@ -218,7 +218,7 @@ class Multilevel(Hierarchy):
         moments, shares = self.tails.of_parameter(self.parameters.spreads[0]), self.variance_shares()
 
         def sd(part: Callable[[Points], np.ndarray]) -> Measure:
-            return Measure(lambda points: np.sqrt(part(points)), moments, has_unit=not self.likelihood.discrete)
+            return Measure(lambda points: np.sqrt(part(points)), moments, has_unit=self.family.link.is_identity)
 
         def between(points: Points) -> np.ndarray:
             return np.sum([share(points) for share in shares.values()], axis=0)
@@ -238,12 +238,12 @@ class Multilevel(Hierarchy):
         return self._sampled_spreads
 
     def typical(self, name: str) -> float:
-        """Two fifths of the default prior's mean for measurements, which is the outcome's sd; for counts, all of it."""
+        """Two fifths of the default prior's mean for measurements, which is the outcome's sd; under a link, all."""
         default = correlated.CorrelatedNormal(self.design.factors, self.population.scale, {}).sampled
         prior = default.get(name) or default.get(name + correlated.CENTRED)
         if prior is None:
             return super().typical(name)
-        return float(prior.to_scipy().mean()) * (1 if self.likelihood.discrete else 0.4)
+        return float(prior.to_scipy().mean()) * (0.4 if self.family.link.is_identity else 1)
 
     def replacing(self, replacements: Mapping[str, Prior]) -> dict[str, Prior]:
         return dict(self.given) | dict(replacements)

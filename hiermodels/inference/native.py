@@ -185,7 +185,7 @@ class Code:
     def with_data(self, inputs: Mapping[str, np.ndarray], dimensions: int) -> Target:
         density = _Density(self, inputs, dimensions)
         # The raw trace saves nutpie's conversion to xarray, which takes longer than most runs do.
-        return Target(density.for_nutpie(), {"return_raw_trace": True}, _read, density)
+        return Target(density.for_nutpie(), {"return_raw_trace": True, "save_warmup": False}, _read, density)
 
 
 def self_check(code: Code, inputs: Mapping[str, np.ndarray], start: np.ndarray) -> None:

@@ -134,8 +134,7 @@ class Sampler:
                 # When it blocks, nutpie swallows Ctrl-C and returns a short trace.
                 blocking=False,
             )
-            trace = _wait(sampler, lambda: progress.update(done[0]))
-        positions, statistics = target.read(trace, draws)
+            positions, statistics = target.read(_wait(sampler, lambda: progress.update(done[0])), draws)
         u = np.ascontiguousarray(positions[:, :: tuning.thin, : self.parameters.dimensions])
         statistics = {name: _thinned(values, tuning.thin) for name, values in statistics.items()}
         if count := self.parameters.transported:

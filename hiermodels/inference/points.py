@@ -192,7 +192,7 @@ class Draws(Source):
         return np.quantile(function(self.full.points), probs)
 
     def resample(self, count: int, rng: np.random.Generator) -> Points:
-        return take(self.full.points, np.arange(count) * len(self.u) // count)
+        return take(self.full.points, slice(None) if count == len(self.u) else np.arange(count) * len(self.u) // count)
 
 
 def _covariance_root(centred: np.ndarray) -> np.ndarray:

@@ -96,7 +96,7 @@ def sample(integrator: Integrator, settings: Settings, seed: int) -> CheckedRun:
 
 
 def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, seed: int) -> CheckedRun:
-    """A run that fails its checks is repeated, with stricter tuning or for longer, if the user left the tuning to us."""
+    """A run that fails its checks is repeated, more strictly or for longer, if the user left the tuning to us."""
     draws, chains, tune, target_accept, cores = settings
     plan = nuts.plan(integrator.parameters)
     if not settings.tuning_is_ours:

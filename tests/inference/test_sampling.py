@@ -16,7 +16,7 @@ from toy_integrator import Toy
 
 import hiermodels as hm
 from hiermodels import progress
-from hiermodels.inference import cache, native, nuts, transport
+from hiermodels.inference import cache, native, nuts, sampling, transport
 from hiermodels.inference.diagnostics import diagnose
 
 
