@@ -21,6 +21,7 @@ from hiermodels.results.fit import Fit
 from hiermodels.results.saving import witness
 
 type Arrays = dict[str, np.ndarray]
+DRAW = ("chain", "draw")
 
 
 def load(path: PathLike) -> Any:
@@ -49,7 +50,7 @@ def load(path: PathLike) -> Any:
     model = _model(description, arrays)
     posterior: Posterior
     if description["method"] == "nuts":
-        posterior = _fit(model, description, arrays)
+        posterior = _fit(model, description, arrays, tree)
         posterior.idata = _idata(posterior, tree, description)
     elif description["method"] == "exact":
         posterior = model.exact(**description["settings"])
@@ -74,13 +75,15 @@ def _model(description: dict[str, Any], arrays: Arrays) -> Model:
     return model if model.priors == used else model.replace(priors=used)
 
 
-def _coordinates(integrator: Integrator, description: dict[str, Any], arrays: Arrays) -> np.ndarray:
+def _coordinates(integrator: Integrator, description: dict[str, Any], arrays: Arrays, tree: xr.DataTree) -> np.ndarray:
     """The unconstrained draws, with shape (chains, draws, coordinates)."""
     shape = description["settings"]["chains"], description["settings"]["draws"]
     stored = {name: arrays[f"sampled_{i}"].ravel() for i, name in enumerate(description["sampled"])}
     u = np.column_stack([np.empty((np.prod(shape), 0)), *(stored[name] for name in integrator.parameters.sampled)])
     if description["named"]:
-        named = {name: arrays[f"named_{i}"] for i, name in enumerate(description["named"])}
+        # Effects that are sampled now may have been drawn afterwards then, and so be among the posterior's draws alone.
+        named = {str(name): x.to_numpy() for name, x in tree["posterior"].dataset.items() if x.dims[:2] == DRAW}
+        named |= {name: arrays[f"named_{i}"] for i, name in enumerate(description["named"])}
         free = integrator.free_from_named(u, {name: x.reshape(len(u), *x.shape[2:]) for name, x in named.items()})
         # The way back from named values rounds. Where the saved coordinates still mean the same, they are exact.
         saved = arrays["working_coordinates"].reshape(len(u), -1)
@@ -88,10 +91,10 @@ def _coordinates(integrator: Integrator, description: dict[str, Any], arrays: Ar
     return u.reshape(*shape, u.shape[1])
 
 
-def _fit(model: Model, description: dict[str, Any], arrays: Arrays) -> Fit:
+def _fit(model: Model, description: dict[str, Any], arrays: Arrays, tree: xr.DataTree) -> Fit:
     integrator, seed = model.hierarchy.integrator, description["seed"]
     statistics = {name: arrays[f"statistic_{name}"] for name in description["statistics"]}
-    run = Run(_coordinates(integrator, description, arrays), statistics)
+    run = Run(_coordinates(integrator, description, arrays, tree), statistics)
     current = {field.name for field in fields(Diagnostics)}
     diagnostics = Diagnostics(**{name: x for name, x in description["diagnostics"].items() if name in current})
     return Fit(model, sampling.from_run(integrator, run, seed, diagnostics), seed, description["settings"])

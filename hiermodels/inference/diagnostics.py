@@ -120,7 +120,7 @@ class Diagnostics:
         >>> hm.examples.eight_schools().fit(seed=1).diagnostics.advice
         'The sampler converged: no divergences, ...'
         """
-        if not self.errors:
+        if not any(self.errors.values()):
             return self._verdict()
         measured = ", ".join(f"{name} {error:.2g}" for name, error in self.errors.items())
         return f"{self._verdict()} Measured numerical error: {measured}."

@@ -226,7 +226,7 @@ def effective_draws(draws):
 
 def fit(integrator):
     sampled = sampling.sample(integrator, sampling.Settings(), 1)
-    assert sampled.diagnostics.ok and sampled.diagnostics.errors.get("quadrature", 0) < 0.01
+    assert sampled.diagnostics.ok and sampled.diagnostics.errors["quadrature"] < 0.01
     return sampled
 
 

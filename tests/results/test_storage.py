@@ -251,6 +251,11 @@ def test_a_file_that_was_saved_earlier_gives_its_numbers(name, recwarn):
     assert fit.model.data.to_csv(index=False, lineterminator="\n") == expected["data"]
 
 
+def test_effects_that_a_file_holds_only_as_posterior_draws_are_the_ones_in_its_tables():
+    fit = hm.load(SAVED / "format_2_binomial.nc")
+    np.testing.assert_allclose(fit.groups()["mean"], fit.idata.posterior["1|ward÷bed"].mean(("chain", "draw")))
+
+
 def test_a_saved_formula_keeps_the_meaning_that_it_had():
     fit = hm.load(SAVED / "format_2_removal.nc")
     medians = {"Intercept": 1.229458, "arm[b]": -0.090776, "z": 0.217613, "tau[1|g]": 0.079855}

@@ -17,7 +17,7 @@ from hiermodels.engines.general.whitening import Shift, Whitening
 from hiermodels.errors import DataError, listing
 from hiermodels.maths import arrays, small
 from hiermodels.maths.affine import Affine
-from hiermodels.parameters import Parameters, Points, take
+from hiermodels.parameters import Parameters, Points, take, variable_name
 from hiermodels.populations.shapes import Shape
 
 # The largest factor's effects in their basis, with shape (points, levels, effects), if they were sampled.
@@ -203,7 +203,7 @@ class GeneralIntegrator(Integrator):
     def errors(self, u: np.ndarray) -> dict[str, float]:
         """The sd over the draws of the error in the sampler's log density. A constant does no harm."""
         if not isinstance(self.route, routes.Summed):
-            return {}
+            return {"quadrature": 0.0}
         at = self._unknowns(self.parameters.constrain(u[:: max(1, len(u) // ERROR_POINTS)]))
         error = self.route.log_likelihood(at.spreads, at.terms) - self._of_rows(at, routes.REFERENCE_DEPTH)
         return {"quadrature": float(np.std(error))}
@@ -312,8 +312,14 @@ class GeneralIntegrator(Integrator):
 
     # What a saved fit holds
 
-    def _in_basis(self, place: Place, named: Mapping[str, np.ndarray]) -> np.ndarray:
-        return named[f"effects|{place.factor.name}"] @ np.linalg.inv(self.population.basis[place.factor.name]).T
+    def _saved_effects(self, place: Place, named: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """In their basis, from one array for the factor or from one for each of its effects."""
+        factor = place.factor
+        apart = [named.get(variable_name(factor.effect_name(column))) for column in range(place.effects)]
+        effects = named.get(f"effects|{factor.name}")
+        if effects is None and all(own is not None and own.shape[1:] == (place.levels,) for own in apart):
+            effects = np.moveaxis(np.array(apart), 0, -1)
+        return None if effects is None else effects @ np.linalg.inv(self.population.basis[factor.name]).T
 
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
         """The "coefficients", and for each sampled factor its "effects|name" with shape (points, levels, effects)."""
@@ -325,15 +331,13 @@ class GeneralIntegrator(Integrator):
 
     def free_from_named(self, u: np.ndarray, named: Mapping[str, np.ndarray]) -> np.ndarray:
         layout, spreads = self.layout, self.layout.spreads(self.parameters.constrain(u))
-        parts = [self._in_basis(place, named) for place in layout.joint]
+        parts: list[Any] = [self._saved_effects(place, named) for place in layout.joint]
         parts.append(named["coefficients"] @ np.linalg.inv(layout.to_user).T)
         terms = np.hstack([part.reshape(len(u), -1) for part in parts])
         free = self.whitening.whitened(spreads, terms)
         if not self._samples_levels:
             return free
-        if f"effects|{layout.largest.factor.name}" in named:
-            effects = self._in_basis(layout.largest, named)
-        else:
+        if (effects := self._saved_effects(layout.largest, named)) is None:
             effects = self.draw_levels(np.arange(layout.largest.levels), spreads, terms, np.random.default_rng(0))
         standard = small.solve_lower(layout.level_roots(spreads), np.moveaxis(effects, -1, 0))
         return np.hstack([free, *self._located(spreads, terms).coordinates(standard)])
