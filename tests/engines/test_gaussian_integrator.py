@@ -50,7 +50,7 @@ def assert_draws_match(draws, mean, covariance):
 
 
 def test_the_designs_take_the_routes_they_are_named_for():
-    routes = {kind: gaussian.build(*design(kind))[0].layout for kind in ("nested", "crossed", "mixed")}
+    routes = {kind: gaussian.build(*design(kind))[0].structure for kind in ("nested", "crossed", "mixed")}
     found = {kind: ([t.name for t in own.nested], [t.name for t in own.crossed]) for kind, own in routes.items()}
     assert found == {"nested": (["b", "c"], []), "crossed": ([], ["d", "e"]), "mixed": (["b"], ["d"])}
 
@@ -63,7 +63,7 @@ def test_many_distinct_variances_are_interpolated():
     rng = np.random.default_rng(0)
     variances, x = np.exp(rng.normal(size=300)), rng.normal(size=300)
     case = Case(regression(x + 2 * rng.normal(size=300), [factor("a", np.arange(300))], [x], variances), {})
-    assert len(case.integrator.layout.nodes.counts) < 100
+    assert len(case.integrator.structure.nodes.counts) < 100
     test_density(case)
     test_marginals_of_any_levels(case)
 

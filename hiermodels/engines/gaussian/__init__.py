@@ -7,10 +7,10 @@ import numpy as np
 
 from hiermodels.data.regression import Regression
 from hiermodels.engines.gaussian import degenerate
+from hiermodels.engines.gaussian.blocks import BlockStructure, check_integrable, choose_sampled
 from hiermodels.engines.gaussian.conditional import GaussianConditional
 from hiermodels.engines.gaussian.integrator import GaussianIntegrator
-from hiermodels.engines.gaussian.layout import Layout, check_integrable, choose_sampled
-from hiermodels.engines.gaussian.products import Products
+from hiermodels.engines.gaussian.products import CrossProducts
 from hiermodels.engines.gaussian.sampled import PartlySampled
 from hiermodels.errors import DataError, ImproperPosteriorError
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
@@ -41,10 +41,10 @@ def build(
     _check_priors(given, regression, population)
 
     coefficient_priors = {name: given.get(name, Flat()) for name in regression.coefficients}
-    products = Products(regression, population.basis, coefficient_priors)
+    products = CrossProducts(regression, population.basis, coefficient_priors)
     sampled = [] if integrate_all else choose_sampled(products)
-    layout = Layout(products, sampled)
-    _check_size(layout)
+    structure = BlockStructure(products, sampled)
+    _check_size(structure)
     guess, sigma_prior = population.guess(products.unit / 2), {}
     if not known:
         residual_sd = degenerate.residual_sd(products)
@@ -63,10 +63,10 @@ def build(
         unitless=population.correlations,
     )
     if sampled:
-        whitened = replace(parameters, whitened=len(layout.sampled_effects))
-        integrator: GaussianIntegrator = PartlySampled(layout, population, whitened)
+        whitened = replace(parameters, whitened=len(structure.sampled_effects))
+        integrator: GaussianIntegrator = PartlySampled(structure, population, whitened)
     else:
-        integrator = GaussianIntegrator(layout, population, parameters)
+        integrator = GaussianIntegrator(structure, population, parameters)
     return integrator, GaussianConditional(integrator)
 
 
@@ -91,11 +91,12 @@ def _check_sigma_prior(prior: Prior, regression: Regression, rows_left_over: boo
         )
 
 
-def _check_size(layout: Layout) -> None:
-    check_integrable(layout)
-    if len(layout.sampled_effects) > MOST_SAMPLED_EFFECTS:
-        names = " and ".join(repr(term.name) for term in layout.sampled)
+def _check_size(structure: BlockStructure) -> None:
+    check_integrable(structure)
+    if len(structure.sampled_effects) > MOST_SAMPLED_EFFECTS:
+        names = " and ".join(repr(term.name) for term in structure.sampled)
+        largest = structure.products.largest.name
         raise DataError(
-            f"The {len(layout.sampled_effects):,} effects of {names}, crossed with {layout.products.largest.name!r}, "
-            f"are past the limit of {MOST_SAMPLED_EFFECTS:,} crossed effects. Merge rare levels, or drop a term."
+            f"The {len(structure.sampled_effects):,} effects of {names}, crossed with {largest!r}, are past the limit "
+            f"of {MOST_SAMPLED_EFFECTS:,} crossed effects. Merge rare levels, or drop a term."
         )

@@ -14,12 +14,12 @@ from scipy import sparse
 from hiermodels.data.query import Pick, Query
 from hiermodels.engines.base import Conditional, Score
 from hiermodels.engines.gaussian import leave_out
+from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.integrator import COEFFICIENTS, SHARED, GaussianIntegrator
-from hiermodels.engines.gaussian.layout import Layout
-from hiermodels.engines.gaussian.products import Products, spread_out
+from hiermodels.engines.gaussian.products import CrossProducts, level_columns
 from hiermodels.engines.gaussian.sampled import PartlySampled
-from hiermodels.engines.gaussian.solver import Load, Solution, Spreads
-from hiermodels.engines.gaussian.stacks import apply, inverse_root, product, scaled_triangles, transposed
+from hiermodels.engines.gaussian.solver import BlockCholesky, BlockWeights, Spreads
+from hiermodels.engines.gaussian.stacks import apply, inverse_cholesky, product, scaled_triangles, transposed
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Normal, normal_chance
 from hiermodels.parameters import Points, take
@@ -28,10 +28,10 @@ from hiermodels.parameters import Points, take
 LEAST_SCORED_SPREAD = 1e-5
 
 
-class _Rows:
+class _StandardQuery:
     """A query in standard units: row i is base[i] + unit · (shared[i] · x + the ``own`` and ``unseen`` effects)."""
 
-    def __init__(self, products: Products, query: Query) -> None:
+    def __init__(self, products: CrossProducts, query: Query) -> None:
         self.products, self.count = products, len(query)
         self.base = query.coefficients @ products.origin + (0.0 if query.offset is None else query.offset)
         self.coefficients = query.coefficients @ products.basis
@@ -46,9 +46,9 @@ class _Rows:
                 self.unseen[name] = Pick(np.where(seen, pick.levels.max(), pick.levels), weights * ~seen[:, None])
         self.own = self.seen.pop(products.largest.name, None)
         first = np.zeros(self.count, int)
-        self.shared = spread_out(first, self.coefficients, products.effect_count, products.width)
+        self.shared = level_columns(first, self.coefficients, products.effect_count, products.width)
         for name, pick in self.seen.items():
-            self.shared += spread_out(pick.levels, pick.weights, terms[name].start, products.width)
+            self.shared += level_columns(pick.levels, pick.weights, terms[name].start, products.width)
         if self.own is not None:
             self.levels, self.positions = np.unique(self.own.levels, return_inverse=True)
             self.patterns, self.pattern = np.unique(products.pattern[self.levels], return_inverse=True)
@@ -58,9 +58,9 @@ class _Rows:
 
     def _own_noise(self, spreads: Spreads) -> tuple[np.ndarray, np.ndarray]:
         """For each of ``patterns``, root and half: a level's effects are root · (noise − half · T x)."""
-        root, scale = spreads.roots[self.products.largest.name], np.sqrt(spreads.weight)
+        root, scale = spreads.choleskys[self.products.largest.name], np.sqrt(spreads.weight)
         scaled = scaled_triangles(self.products.triangles[:, :, self.patterns], root * scale)
-        inverse = inverse_root(product(transposed(scaled), scaled))[0]
+        inverse = inverse_cholesky(product(transposed(scaled), scaled))[0]
         return product(root, transposed(inverse)), product(inverse, transposed(scaled)) * scale
 
     def _misfit(self, shared: np.ndarray) -> np.ndarray:
@@ -77,15 +77,17 @@ class _Rows:
         for name, pick in self.unseen.items():
             levels, positions = np.unique(pick.levels, return_inverse=True)
             noise = rng.standard_normal((pick.weights.shape[1], len(levels), len(spreads.weight)))
-            found += _picked(apply(spreads.roots[name], noise), positions, pick.weights)
+            found += _picked(apply(spreads.choleskys[name], noise), positions, pick.weights)
         return self.base[:, None] + self.products.unit * found
 
-    def moments(self, spreads: Spreads, shared: np.ndarray, solution: Solution | None) -> tuple[np.ndarray, np.ndarray]:
+    def moments(
+        self, spreads: Spreads, shared: np.ndarray, solution: BlockCholesky | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance, with shape (rows, points). Without a solution, they are given ``shared``."""
         mean, pull = _times(self.shared, shared), None
         variance = np.zeros(mean.shape)
         for name, pick in self.unseen.items():
-            variance += (apply(transposed(spreads.roots[name]), pick.weights.T[:, :, None]) ** 2).sum(axis=0)
+            variance += (apply(transposed(spreads.choleskys[name]), pick.weights.T[:, :, None]) ** 2).sum(axis=0)
         if self.own is not None:
             root, half = (part[:, :, self.pattern[self.positions]] for part in self._own_noise(spreads))
             scores = apply(transposed(root), self.own.weights.T[:, :, None])
@@ -93,21 +95,23 @@ class _Rows:
             mean -= (pull * self._misfit(shared)[:, self.positions]).sum(axis=0)
             variance += (scores**2).sum(axis=0)
         if solution is not None:
-            variance += solution.variance(self._loads(solution.layout, pull))
+            variance += solution.variance(self._loads(solution.structure, pull))
         return self.base[:, None] + self.products.unit * mean, self.products.unit**2 * variance
 
-    def _loads(self, layout: Layout, pull: np.ndarray | None) -> list[list[Load]]:
-        loads: list[list[Load]] = [[] for _ in layout.stages]
+    def _loads(self, structure: BlockStructure, pull: np.ndarray | None) -> list[list[BlockWeights]]:
+        loads: list[list[BlockWeights]] = [[] for _ in structure.stages]
         if self.own is not None and pull is not None:
-            local = layout.local_summaries[self.summary_rows[:, self.positions].ravel()].toarray()
+            local = structure.local_summaries[self.summary_rows[:, self.positions].ravel()].toarray()
             local = local.reshape(len(pull), self.count, -1).transpose(2, 0, 1)[..., None]
-            loads[0].append(Load(layout.parents[self.own.levels], apply(local, -pull)))
-        for own, term, stage in zip(loads, layout.nested, layout.stages, strict=False):
+            loads[0].append(BlockWeights(structure.parents[self.own.levels], apply(local, -pull)))
+        for own, term, stage in zip(loads, structure.nested, structure.stages, strict=False):
             if term.name in self.seen:
                 weights = np.zeros((stage.width, self.count, 1))
                 weights[: term.size, :, 0] = self.seen[term.name].weights.T
-                own.append(Load(self.seen[term.name].levels, weights))
-        loads[-1].append(Load(np.zeros(self.count, int), self.shared[:, layout.last].toarray().T[:, :, None]))
+                own.append(BlockWeights(self.seen[term.name].levels, weights))
+        loads[-1].append(
+            BlockWeights(np.zeros(self.count, int), self.shared[:, structure.last].toarray().T[:, :, None])
+        )
         return loads
 
 
@@ -128,7 +132,7 @@ class _Given(NamedTuple):
 
     spreads: Spreads
     shared: np.ndarray
-    solution: Solution | None
+    solution: BlockCholesky | None
 
 
 class GaussianConditional(Conditional):
@@ -136,11 +140,11 @@ class GaussianConditional(Conditional):
 
     def __init__(self, integrator: GaussianIntegrator) -> None:
         self.integrator, self.products = integrator, integrator.products
-        self.has_marginals = not integrator.layout.sampled
-        self._groups = leave_out.Groups(self.products)
+        self.has_marginals = not integrator.structure.sampled
+        self._groups = leave_out.LevelRows(self.products)
 
-    def _layout(self, points: Points) -> Layout:
-        return self.integrator.layout if SHARED in points else self.integrator.solver_at(points).layout
+    def _structure(self, points: Points) -> BlockStructure:
+        return self.integrator.structure if SHARED in points else self.integrator.solver_at(points).structure
 
     def _given(self, points: Points, cost: int) -> Iterator[tuple[slice, _Given]]:
         """In runs of points, for work of ``cost`` values a point."""
@@ -155,8 +159,8 @@ class GaussianConditional(Conditional):
                 yield part, _Given(solution.spreads, solution.shared(), solution)
 
     def _moments(self, points: Points, query: Query) -> np.ndarray:
-        found, width = np.empty((2, len(points["free"]), len(query))), self._layout(points).width
-        blocks = [(rows, _Rows(self.products, query[rows])) for rows in arrays.chunks(len(query), width)]
+        found, width = np.empty((2, len(points["free"]), len(query))), self._structure(points).width
+        blocks = [(rows, _StandardQuery(self.products, query[rows])) for rows in arrays.chunks(len(query), width)]
         for part, given in self._given(points, min(len(query) * width // 2, arrays.CHUNK_VALUES // 8)):
             for rows, block in blocks:
                 mean, variance = block.moments(*given)
@@ -171,7 +175,7 @@ class GaussianConditional(Conditional):
         return normal_chance(mean, variance, cut, below)
 
     def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
-        points, rows = self.integrator.draw_integrated(points, rng), _Rows(self.products, query)
+        points, rows = self.integrator.draw_integrated(points, rng), _StandardQuery(self.products, query)
         found = np.empty((len(points["free"]), len(query)))
         for part, (spreads, shared, _) in self._given(points, len(query)):
             found[part] = rows.draw(spreads, shared, rng).T
@@ -182,7 +186,9 @@ class GaussianConditional(Conditional):
     def _deviation_moments(self, points: Points, picks: dict[str, Pick]) -> np.ndarray:
         ((name, pick),) = picks.items()
         query = Query(np.zeros((len(pick.levels), len(self.products.basis))), picks)
-        if isinstance(self.integrator, PartlySampled) and name in [term.name for term in self._layout(points).sampled]:
+        if isinstance(self.integrator, PartlySampled) and name in [
+            term.name for term in self._structure(points).sampled
+        ]:
             return self.integrator.sampled_moments(points, query)
         return self._moments(points, query)
 
@@ -208,7 +214,7 @@ class GaussianConditional(Conditional):
 
     def group_log_likelihood(self, points: Points, levels: np.ndarray) -> np.ndarray:
         found = np.empty((len(points["free"]), len(levels)))
-        for rows, batch in self._groups.batches(levels, self.integrator.layout):
+        for rows, batch in self._groups.batches(levels, self.integrator.structure):
             for part, (spreads, shared, _) in self._given(points, batch.columns.size):
                 found[part, rows] = batch.log_likelihood(spreads, shared).T
         return found
@@ -220,9 +226,9 @@ class GaussianConditional(Conditional):
         ((name, pick),) = groups.picks.items()
         if name != self.products.largest.name:
             return self._cavity_score(points, groups, whole)
-        rows, found = _Rows(self.products, groups), np.empty((5, len(points["free"]), len(groups)))
+        rows, found = _StandardQuery(self.products, groups), np.empty((5, len(points["free"]), len(groups)))
         weights = pick.weights[0] @ self.products.bases[name]
-        batches = list(self._groups.batches(pick.levels, self._layout(points)))
+        batches = list(self._groups.batches(pick.levels, self._structure(points)))
         contrasts = [None if whole else batch.contrast(weights) for _, batch in batches]
         for part, given in self._given(points, max(batch.cost for _, batch in batches) // 4):
             for (own, batch), contrast in zip(batches, contrasts, strict=True):
@@ -256,7 +262,7 @@ class GaussianConditional(Conditional):
         for i, j in zip(*np.tril_indices(count), strict=True):
             both = 4 * singles[i][1] if i == j else moments(axes[i] + axes[j])[1]
             covariance[..., i, j] = covariance[..., j, i] = (both - singles[i][1] - singles[j][1]) / 2
-        prior_root = np.linalg.cholesky(directions @ directions.transpose(0, 2, 1))[:, None]
-        density, lower, upper = leave_out.cavity(mean, covariance, prior_root)
+        prior_cholesky = np.linalg.cholesky(directions @ directions.transpose(0, 2, 1))[:, None]
+        density, lower, upper = leave_out.cavity(mean, covariance, prior_cholesky)
         centre = self._moments(lifted, groups.centre())[0]
         return Score(density, density, np.full_like(lower, np.nan) if whole else lower, upper[int(whole)], centre)

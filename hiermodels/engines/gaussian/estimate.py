@@ -1,13 +1,13 @@
-"""Maximum likelihood, as lme4 finds it: over the entries of each factor's root, with the rest profiled out.
+"""Maximum likelihood, as lme4 finds it: over the entries of each Cholesky factor, with the rest profiled out.
 
 In those coordinates a spread of zero and a correlation of ±1 are ordinary points.
 """
 
 import numpy as np
 
-from hiermodels.engines.gaussian.layout import Layout
-from hiermodels.engines.gaussian.products import Products
-from hiermodels.engines.gaussian.solver import Solution, Solver, Spreads
+from hiermodels.engines.gaussian.blocks import BlockStructure
+from hiermodels.engines.gaussian.products import CrossProducts
+from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
 from hiermodels.maths import arrays, newton
 from hiermodels.parameters import Points
 from hiermodels.populations.correlated import CorrelatedNormal
@@ -24,8 +24,8 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
     products = solver.products
     if len(products.prior):
         flat = dict.fromkeys(products.regression.coefficients, Flat())
-        products = Products(products.regression, products.bases, flat)
-        solver = Solver(Layout(products, []))
+        products = CrossProducts(products.regression, products.bases, flat)
+        solver = Solver(BlockStructure(products, []))
     rows, known = len(products.columns), products.regression.size is not None
     places = [
         (factor.name, row, column)
@@ -35,11 +35,11 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
         for column in block[: block.index(row) + 1]
     ]
 
-    def solve(x: np.ndarray) -> Solution:
-        roots = {name: np.zeros((len(sds), len(sds), 1, len(x))) for name, sds in population.sds.items()}
+    def solve(x: np.ndarray) -> BlockCholesky:
+        choleskys = {name: np.zeros((len(sds), len(sds), 1, len(x))) for name, sds in population.sds.items()}
         for (name, row, column), entry in zip(places, SMALL * np.sinh(x.T), strict=True):
-            roots[name][row, column] = entry
-        return Solution(solver, Spreads(roots, np.ones(len(x))))
+            choleskys[name][row, column] = entry
+        return BlockCholesky(solver, Spreads(choleskys, np.ones(len(x))))
 
     def profile(x: np.ndarray) -> np.ndarray:
         def evaluate(part: slice) -> np.ndarray:
@@ -54,6 +54,6 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
     with np.errstate(all="ignore"):
         best = solve(newton.best_maximum(profile, starts, range(len(places)))[None])
     sigma = products.unit * (np.ones(1) if known else np.sqrt(best.squares / rows))
-    roots = {name: sigma * root[None, :, :, 0, 0] for name, root in best.spreads.roots.items()}
-    values = population.from_roots(roots) | {"free": np.empty((1, 0))} | ({} if known else {"sigma": sigma})
+    choleskys = {name: sigma * cholesky[None, :, :, 0, 0] for name, cholesky in best.spreads.choleskys.items()}
+    values = population.from_roots(choleskys) | {"free": np.empty((1, 0))} | ({} if known else {"sigma": sigma})
     return values, products.user_coefficients(best.coefficient_moments()[0])

@@ -10,9 +10,9 @@ from scipy import special
 
 from hiermodels.engines.base import Integrator
 from hiermodels.engines.gaussian import estimate, kernel_inputs
-from hiermodels.engines.gaussian.layout import Layout
-from hiermodels.engines.gaussian.products import Products
-from hiermodels.engines.gaussian.solver import Solution, Solver, Spreads
+from hiermodels.engines.gaussian.blocks import BlockStructure
+from hiermodels.engines.gaussian.products import CrossProducts
+from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
 from hiermodels.errors import listing
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Normal
@@ -27,10 +27,10 @@ MEANS, VARIANCES, COEFFICIENTS, SHARED = "coefficient means", "coefficient varia
 class GaussianIntegrator(Integrator):
     """``population`` holds the factors' spreads and correlations, and ``products`` the standardised data."""
 
-    def __init__(self, layout: Layout, population: CorrelatedNormal, parameters: Parameters) -> None:
-        self.layout, self.population, self.parameters = layout, population, parameters
-        self.products: Products = layout.products
-        self.solver = Solver(layout)
+    def __init__(self, structure: BlockStructure, population: CorrelatedNormal, parameters: Parameters) -> None:
+        self.structure, self.population, self.parameters = structure, population, parameters
+        self.products: CrossProducts = structure.products
+        self.solver = Solver(structure)
         self._positions = {name: i for i, name in enumerate(parameters.coefficients)}
 
     @property
@@ -46,14 +46,14 @@ class GaussianIntegrator(Integrator):
     def solver_at(self, points: Points) -> Solver:
         return self.solver
 
-    def solve(self, points: Points) -> Solution:
-        return Solution(self.solver_at(points), self.spreads(points), None, points.get(COEFFICIENTS))
+    def solve(self, points: Points) -> BlockCholesky:
+        return BlockCholesky(self.solver_at(points), self.spreads(points), None, points.get(COEFFICIENTS))
 
     def chunks(self, points: Points) -> list[slice]:
         """Runs of points that are few enough to solve at once."""
         return arrays.chunks(len(points["free"]), self.solver_at(points).cost)
 
-    def _solutions(self, points: Points) -> Iterator[Solution]:
+    def _solutions(self, points: Points) -> Iterator[BlockCholesky]:
         return arrays.threaded(lambda rows: self.solve(take(points, rows)), self.chunks(points))
 
     @cached_property
@@ -65,7 +65,7 @@ class GaussianIntegrator(Integrator):
         flat = len(products.basis) - len(products.prior)
         return float(rows + volume + flat * log(2 * pi) / 2 - products.prior_log_sds)
 
-    def _log_likelihood(self, solution: Solution) -> np.ndarray:
+    def _log_likelihood(self, solution: BlockCholesky) -> np.ndarray:
         deviance = solution.log_determinant + solution.coefficient_log_determinant + solution.squares
         return self._constant + (len(self.products.columns) * np.log(solution.spreads.weight) - deviance) / 2
 
@@ -76,15 +76,15 @@ class GaussianIntegrator(Integrator):
 
     def graph_structure(self) -> Hashable:
         sizes = tuple(len(block) for blocks in self.population.structure() for block in blocks)
-        return "multilevel normal", sizes, "sigma" in self.parameters.sampled, bool(self.layout.sampled)
+        return "multilevel normal", sizes, "sigma" in self.parameters.sampled, bool(self.structure.sampled)
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        return kernel_inputs.integrated(self.layout, self.population)
+        return kernel_inputs.integrated(self.structure, self.population)
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
         from hiermodels.engines.gaussian import kernel
 
-        variances = kernel.variance_vector(kernel_inputs.root_entries(self.population, values), values)
+        variances = kernel.variance_vector(kernel_inputs.cholesky_entries(self.population, values), values)
         return kernel.likelihood(variances, inputs)
 
     # Points

@@ -1,17 +1,18 @@
 """The marginal likelihood of a multilevel model with normal outcomes, and its gradient, as loops that Numba compiles.
 
-The deviance is −2 log likelihood. With Λ a factor's root over σ, it has three steps.
+The deviance is −2 log likelihood. With Λ the Cholesky factor of a population's covariance over σ², it has
+three steps.
 
 1. For each pattern of the largest factor, M = I + RΛΛ'R'; for each other factor, M = ΛΛ'. Each adds log det M for
    every level that it stands for.
-2. The fronts are a fixed sparse matrix times the entries of every M⁻¹/σ².
-3. Gaussian elimination of the fronts adds the log of each pivot, and leaves the sum of squares.
+2. The blocks are a fixed sparse matrix times the entries of every M⁻¹/σ².
+3. Gaussian elimination of the blocks adds the log of each pivot, and leaves the sum of squares.
 
-The derivative with respect to the fronts is E[xx'], the posterior's second moments, and needs only the entries that
-the fronts hold (Takahashi, Fagan and Chen, 1973). The transposed matrix takes these to a derivative H with respect to
+The derivative with respect to the blocks is E[xx'], the posterior's second moments, and needs only the entries that
+the blocks hold (Takahashi, Fagan and Chen, 1973). The transposed matrix takes these to a derivative H with respect to
 each M⁻¹, and that with respect to M is count · M⁻¹ − M⁻¹HM⁻¹.
 
-``integrators.gaussian.kernel_inputs`` describes the arrays. Stacks have shape (rows, columns, matrices).
+``kernel_inputs`` describes the arrays. Stacks have shape (rows, columns, matrices).
 """
 
 from collections.abc import Mapping
@@ -99,7 +100,7 @@ def product(left: np.ndarray, right: np.ndarray, flips: float) -> np.ndarray:
 
 
 @jitable
-def inverse_root(matrix: np.ndarray, ridge: float, determinants: np.ndarray) -> np.ndarray:
+def inverse_cholesky(matrix: np.ndarray, ridge: float, determinants: np.ndarray) -> np.ndarray:
     """The inverses of the lower Cholesky factors of matrix + ridge · I. It overwrites the other two arrays."""
     size, _, count = matrix.shape
     inverse = new_stack(size, size, count)
@@ -140,18 +141,18 @@ def weighted_logs(values: np.ndarray, counts: np.ndarray, start: int) -> float:
 
 
 @jitable
-def root_of(x: np.ndarray, places: np.ndarray, constants: np.ndarray, factor: int, size: int) -> np.ndarray:
+def cholesky_of(x: np.ndarray, places: np.ndarray, constants: np.ndarray, factor: int, size: int) -> np.ndarray:
     """Λ, as a stack of one matrix."""
-    root = new_stack(size, size, int64(1))
+    cholesky = new_stack(size, size, int64(1))
     for i in range(len(places)):
         if places[i, 0] == factor:
-            root[int(places[i, 1]), int(places[i, 2]), 0] = x[i] * places[i, 3] * constants[1] / x[len(places)]
-    return root
+            cholesky[int(places[i, 1]), int(places[i, 2]), 0] = x[i] * places[i, 3] * constants[1] / x[len(places)]
+    return cholesky
 
 
 @jitable
-def add_root_slopes(
-    slopes: np.ndarray, x: np.ndarray, places: np.ndarray, constants: np.ndarray, factor: int, stack: np.ndarray
+def add_cholesky_gradient(
+    gradient: np.ndarray, x: np.ndarray, places: np.ndarray, constants: np.ndarray, factor: int, stack: np.ndarray
 ) -> None:
     """Pass on a derivative with respect to Λ, which is the sum of the stack."""
     last = len(places)
@@ -161,72 +162,72 @@ def add_root_slopes(
             for k in range(stack.shape[2]):
                 total += stack[uint64(row), uint64(column), k]
             total *= places[i, 3] * constants[1] / x[last]
-            slopes[i] += total
-            slopes[last] -= total * x[i] / x[last]
+            gradient[i] += total
+            gradient[last] -= total * x[i] / x[last]
 
 
 @jitable
-def eliminate(fronts: np.ndarray, stages: np.ndarray, parents: np.ndarray) -> float:
+def eliminate(blocks: np.ndarray, stages: np.ndarray, parents: np.ndarray) -> float:
     """The logs of the pivots plus the sum of squares. Each pivot's row is left as it was when it was used."""
     total, running, seen = 0.0, 1.0, 0
     for stage in range(len(stages)):
         pivots, width, row = int(stages[stage, 0]), int(stages[stage, 1]), int(stages[stage, 2])
-        tail = (width - pivots) * (width - pivots + 1) // 2
-        for front in range(int(stages[stage, 3])):
+        schur = (width - pivots) * (width - pivots + 1) // 2
+        for block in range(int(stages[stage, 3])):
             for length in range(width, width - pivots, -1):
-                running *= fronts[row] if fronts[row] > 0 else np.nan
+                running *= blocks[row] if blocks[row] > 0 else np.nan
                 if not 1e-100 < running < 1e100:
                     total, running = total + np.log(running), 1.0
-                target, inverse = row + length, 1 / fronts[row]
+                target, inverse = row + length, 1 / blocks[row]
                 for i in range(1, length):
-                    factor = fronts[uint64(row + i)] * inverse
+                    factor = blocks[uint64(row + i)] * inverse
                     if factor != 0:
                         for k in range(length - i):
-                            fronts[uint64(target + k)] -= factor * fronts[uint64(row + i + k)]
+                            blocks[uint64(target + k)] -= factor * blocks[uint64(row + i + k)]
                     target += length - i
                 row += length
             if stage + 1 < len(stages):
-                target = int(stages[stage + 1, 2]) + int(parents[seen + front]) * tail
-                for k in range(tail):
-                    fronts[uint64(target + k)] += fronts[uint64(row + k)]
-            row += tail
+                target = int(stages[stage + 1, 2]) + int(parents[seen + block]) * schur
+                for k in range(schur):
+                    blocks[uint64(target + k)] += blocks[uint64(row + k)]
+            row += schur
         seen += int(stages[stage, 3])
     # Far out in a tail the digits can run out, and a negative sum of squares would look like a high density.
-    squares = fronts[len(fronts) - 1]
+    squares = blocks[len(blocks) - 1]
     return total + np.log(running) + (squares if squares > -1e-6 else np.nan)
 
 
 @jitable
-def second_moments(fronts: np.ndarray, stages: np.ndarray, parents: np.ndarray) -> None:
-    """Replace eliminated fronts by the deviance's derivative: E[xx'], doubled off the diagonal."""
+def second_moments(blocks: np.ndarray, stages: np.ndarray, parents: np.ndarray) -> None:
+    """Replace eliminated blocks by the deviance's derivative: E[xx'], doubled off the diagonal."""
     work, seen = zeros(int(stages[0, 1])), len(parents)
-    fronts[len(fronts) - 1] = 1
+    blocks[len(blocks) - 1] = 1
     for stage in range(len(stages) - 1, -1, -1):
         pivots, width, count = int(stages[stage, 0]), int(stages[stage, 1]), int(stages[stage, 3])
-        tail, seen = (width - pivots) * (width - pivots + 1) // 2, seen - count
-        for front in range(count):
-            row = int(stages[stage, 2]) + (front + 1) * (width * (width + 1) // 2) - tail
+        schur, seen = (width - pivots) * (width - pivots + 1) // 2, seen - count
+        for block in range(count):
+            row = int(stages[stage, 2]) + (block + 1) * (width * (width + 1) // 2) - schur
             if stage + 1 < len(stages):
-                source = int(stages[stage + 1, 2]) + int(parents[seen + front]) * tail
-                for k in range(tail):
-                    fronts[uint64(row + k)] = fronts[uint64(source + k)]
+                source = int(stages[stage + 1, 2]) + int(parents[seen + block]) * schur
+                for k in range(schur):
+                    blocks[uint64(row + k)] = blocks[uint64(source + k)]
             for length in range(width - pivots + 1, width + 1):
                 source, row = row, row - length
                 # Twice the later unknowns' second moments times the pivot's row.
                 for i in range(1, length):
-                    factor, total = fronts[uint64(row + i)], 0.0
+                    factor, total = blocks[uint64(row + i)], 0.0
                     for k in range(length - i):
-                        entry = fronts[uint64(source + k)]
-                        total += entry * fronts[uint64(row + i + k)]
+                        entry = blocks[uint64(source + k)]
+                        total += entry * blocks[uint64(row + i + k)]
                         work[uint64(i + k)] += entry * factor
                     work[uint64(i)] += total
                     source += length - i
-                inverse, total = 1 / fronts[row], 0.0
+                inverse, total = 1 / blocks[row], 0.0
                 for i in range(1, length):
-                    total += work[uint64(i)] * fronts[uint64(row + i)]
-                    fronts[uint64(row + i)] = -work[uint64(i)] * inverse
+                    total += work[uint64(i)] * blocks[uint64(row + i)]
+                    blocks[uint64(row + i)] = -work[uint64(i)] * inverse
                     work[uint64(i)] = 0
-                fronts[row] = inverse * (1 + inverse * total / 2)
+                blocks[row] = inverse * (1 + inverse * total / 2)
 
 
 @jitable
@@ -238,9 +239,9 @@ def precisions(
     deviance, found, start, entry = -constants[2] * np.log(weight), zeros(count), int64(0), 0
     for factor in range(len(stacks)):
         size, patterns = int(stacks[factor, 0]), int(stacks[factor, 1])
-        root, determinants = root_of(x, places, constants, factor, size), zeros(patterns)
-        scaled = product(read_stack(triangles, start, size, size, patterns), root, PLAIN)
-        inverse = inverse_root(product(scaled, scaled, FLIP_RIGHT), 0.0 if factor else 1.0, determinants)
+        cholesky, determinants = cholesky_of(x, places, constants, factor, size), zeros(patterns)
+        scaled = product(read_stack(triangles, start, size, size, patterns), cholesky, PLAIN)
+        inverse = inverse_cholesky(product(scaled, scaled, FLIP_RIGHT), 0.0 if factor else 1.0, determinants)
         precision = product(inverse, inverse, FLIP_LEFT)
         start += size * size * patterns
         deviance += weighted_logs(determinants, triangles, start)
@@ -257,15 +258,15 @@ def precisions(
 
 
 @jitable
-def add_slopes(
-    slopes: np.ndarray,
+def add_gradient(
+    gradient: np.ndarray,
     x: np.ndarray,
     constants: np.ndarray,
     places: np.ndarray,
     stacks: np.ndarray,
     triangles: np.ndarray,
     vector: np.ndarray,
-    vector_slopes: np.ndarray,
+    vector_gradient: np.ndarray,
 ) -> None:
     """Step 1 backwards, from the derivative with respect to its vector."""
     last = len(places)
@@ -280,14 +281,14 @@ def add_slopes(
             for b in range(a, size):
                 share = weight if a == b else weight / 2
                 for k in range(patterns):
-                    by_log_weight += vector[uint64(entry + k)] * vector_slopes[uint64(entry + k)]
+                    by_log_weight += vector[uint64(entry + k)] * vector_gradient[uint64(entry + k)]
                     precision[a, b, k] = vector[uint64(entry + k)] * (1 / weight)
-                    outer[a, b, k] = vector_slopes[uint64(entry + k)] * share
+                    outer[a, b, k] = vector_gradient[uint64(entry + k)] * share
                 for k in range(patterns if a < b else 0):
                     precision[b, a, k], outer[b, a, k] = precision[a, b, k], outer[a, b, k]
                 entry += patterns
         if factor == 0:
-            by_log_weight += weight * vector_slopes[entry]
+            by_log_weight += weight * vector_gradient[entry]
             entry += 2
         pulled = product(precision, own, PLAIN)
         by_matrix = product(outer, pulled, PLAIN)
@@ -296,9 +297,11 @@ def add_slopes(
                 for k in range(patterns):
                     by_matrix[a, b, k] = 2 * (triangles[uint64(start + k)] * own[a, b, k] - by_matrix[a, b, k])
         start += patterns
-        by_root = product(product(pulled, by_matrix, FLIP_LEFT), root_of(x, places, constants, factor, size), PLAIN)
-        add_root_slopes(slopes, x, places, constants, factor, by_root)
-    slopes[last] -= 2 * by_log_weight / x[last]
+        by_cholesky = product(
+            product(pulled, by_matrix, FLIP_LEFT), cholesky_of(x, places, constants, factor, size), PLAIN
+        )
+        add_cholesky_gradient(gradient, x, places, constants, factor, by_cholesky)
+    gradient[last] -= 2 * by_log_weight / x[last]
 
 
 def _multilevel_deviance(
@@ -311,21 +314,21 @@ def _multilevel_deviance(
     stages: np.ndarray,
     parents: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    value, slopes = zeros(int64(1)), zeros(len(x))
+    value, gradient = zeros(int64(1)), zeros(len(x))
     deviance, vector = precisions(x, constants, places, stacks, triangles, int(assembly[1]))
-    fronts = times(assembly, vector, PLAIN)
-    value[0] = deviance + eliminate(fronts, stages, parents)
-    second_moments(fronts, stages, parents)
-    add_slopes(slopes, x, constants, places, stacks, triangles, vector, times(assembly, fronts, FLIP_LEFT))
-    return value, slopes
+    blocks = times(assembly, vector, PLAIN)
+    value[0] = deviance + eliminate(blocks, stages, parents)
+    second_moments(blocks, stages, parents)
+    add_gradient(gradient, x, constants, places, stacks, triangles, vector, times(assembly, blocks, FLIP_LEFT))
+    return value, gradient
 
 
 _deviance: Any = Loop(_multilevel_deviance)
 
 
-def variance_vector(root_entries: Mapping[Any, Any], values: Mapping[str, Any]) -> Any:
-    """The entries of the roots, then sigma, which is one if the variances are known."""
-    return pt.stack([*root_entries.values(), values.get("sigma", np.float64(1))])
+def variance_vector(cholesky_entries: Mapping[Any, Any], values: Mapping[str, Any]) -> Any:
+    """The entries of the Cholesky factors, then sigma, which is one if the variances are known."""
+    return pt.stack([*cholesky_entries.values(), values.get("sigma", np.float64(1))])
 
 
 def likelihood(variances: Any, inputs: Mapping[str, Any]) -> Any:

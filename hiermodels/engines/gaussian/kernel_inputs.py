@@ -1,4 +1,4 @@
-"""A layout as the arrays of floats that ``graphs.gaussian_kernel`` reads. They alone tell one model from another."""
+"""A block structure as the arrays of floats that the kernels read. They alone tell one model from another."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hiermodels.engines.gaussian.layout import Layout
+from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.populations.correlated import CorrelatedNormal
 
 
-def root_entries(population: CorrelatedNormal, values: Mapping[str, Any]) -> dict[tuple[str, int, int], Any]:
+def cholesky_entries(population: CorrelatedNormal, values: Mapping[str, Any]) -> dict[tuple[str, int, int], Any]:
     """By factor, row and column, in the order of the sampled parameters and without the columns' sds."""
     factors = sorted(population.factors, key=lambda factor: -len(factor.labels))
     return {
@@ -43,32 +43,32 @@ def as_rows(matrix: sparse.csr_array) -> np.ndarray:
     return np.concatenate([matrix.shape, matrix.indptr, matrix.indices, matrix.data], dtype=float)
 
 
-def integrated(layout: Layout, population: CorrelatedNormal) -> dict[str, np.ndarray]:
+def integrated(structure: BlockStructure, population: CorrelatedNormal) -> dict[str, np.ndarray]:
     """The inputs of a kernel that integrates everything out.
 
-    constants: 1/σ² in standard units is the first over sigma², and Λ/σ is the second times the root over sigma; the
-        third is the power of σ in the normalising constant.
-    places: For each of ``root_entries``, its factor, row, column and sd.
+    constants: 1/σ² in standard units is the first over sigma², and Λ/σ is the second times a Cholesky factor over
+        sigma; the third is the power of σ in the normalising constant.
+    places: For each of ``cholesky_entries``, its factor, row, column and sd.
     stacks, triangles: For each factor, its counts of effects and of patterns; and its R and count of levels for each.
-    assembly: ``Layout.assembly``, with columns added for the other factors' prior precisions.
-    stages, parents: For each stage, its pivots, width, start and count of fronts; and each front's parent.
+    assembly: ``BlockStructure.assembly``, with columns added for the other factors' prior precisions.
+    stages, parents: For each stage, its pivots, width, start and count of blocks; and each block's parent.
     """
-    products, others = layout.products, [*layout.nested, *layout.crossed]
-    order = [term.name for term in (products.largest, *others, *layout.sampled)]
+    products, others = structure.products, [*structure.nested, *structure.crossed]
+    order = [term.name for term in (products.largest, *others, *structure.sampled)]
     places = [
         (order.index(name), row, column, population.sds[name][row])
-        for name, row, column in root_entries(population, dict.fromkeys(population.sampled, 0.0))
+        for name, row, column in cholesky_entries(population, dict.fromkeys(population.sampled, 0.0))
     ]
     # Another factor's prior precision is like one more pattern, whose R is the identity and which has no noise.
-    stacks = [(layout.nodes.triangles, layout.nodes.counts)]
+    stacks = [(structure.nodes.triangles, structure.nodes.counts)]
     stacks += [(np.eye(term.size)[:, :, None], np.array([term.levels])) for term in others]
     rows = []
     for term in others:
         first = np.arange(term.start, term.span.stop, term.size)
-        rows += [layout.position(first + a, first + b) for a, b in zip(*np.triu_indices(term.size), strict=True)]
+        rows += [structure.position(first + a, first + b) for a, b in zip(*np.triu_indices(term.size), strict=True)]
     starts = np.cumsum([0, *map(len, rows)])
     priors = sparse.csc_array(
-        (np.ones(starts[-1]), np.concatenate([starts[:0], *rows]), starts), (layout.size, len(rows))
+        (np.ones(starts[-1]), np.concatenate([starts[:0], *rows]), starts), (structure.size, len(rows))
     )
     unit = products.unit
     return {
@@ -82,7 +82,7 @@ def integrated(layout: Layout, population: CorrelatedNormal) -> dict[str, np.nda
         "places": np.array(places, float),
         "stacks": np.array([triangles.shape[1:] for triangles, _ in stacks], float),
         "triangles": np.concatenate([part.ravel() for stack in stacks for part in stack], dtype=float),
-        "assembly": as_runs(sparse.hstack([layout.assembly, sparse.csr_array(priors)], format="csr")),
-        "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in layout.stages], float),
-        "parents": np.concatenate([stage.parents for stage in layout.stages], dtype=float),
+        "assembly": as_runs(sparse.hstack([structure.assembly, sparse.csr_array(priors)], format="csr")),
+        "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in structure.stages], float),
+        "parents": np.concatenate([stage.parents for stage in structure.stages], dtype=float),
     }

@@ -21,7 +21,7 @@ from hiermodels.maths import arrays
 from hiermodels.priors import Normal, Prior
 
 
-class Term(NamedTuple):
+class FactorEffects(NamedTuple):
     """A factor's effects: ``size`` for each level, level by level from position ``start`` of the shared unknowns."""
 
     name: str
@@ -39,14 +39,14 @@ class Term(NamedTuple):
         return slice(self.start, self.start + self.total)
 
 
-def spread_out(levels: np.ndarray, weights: np.ndarray, start: int, width: int) -> sparse.csr_array:
+def level_columns(levels: np.ndarray, weights: np.ndarray, start: int, width: int) -> sparse.csr_array:
     """A sparse matrix with each row's weights in the columns of its level."""
     rows, size = weights.shape
     columns = start + levels[:, None] * size + np.arange(size)
     return sparse.csr_array((weights.flatten(), columns.ravel(), size * np.arange(rows + 1)), shape=(rows, width))
 
 
-class Products:
+class CrossProducts:
     """The standardised model.
 
     Attributes:
@@ -72,9 +72,9 @@ class Products:
 
         self.effect_columns = sparse.csr_array((len(self.columns), self.effect_count))
         for factor, term in zip(others, self.others, strict=True):
-            self.effect_columns += spread_out(factor.codes, self._scaled(factor), term.start, self.effect_count)
+            self.effect_columns += level_columns(factor.codes, self._scaled(factor), term.start, self.effect_count)
         axes, triangles = _orthogonalise(self._scaled(largest), largest.codes, self.largest.levels)
-        self.own_axes = spread_out(largest.codes, axes, 0, self.largest.total)
+        self.own_axes = level_columns(largest.codes, axes, 0, self.largest.total)
         first, self.pattern = arrays.distinct_rows([_rounded(triangles).transpose(2, 0, 1)])
         self.triangles, self.pattern_counts = triangles[:, :, first], np.bincount(self.pattern).astype(float)
 
@@ -153,8 +153,8 @@ def _known(regression: Regression) -> np.ndarray:
     return np.zeros(1) if regression.size is None else regression.size
 
 
-def _term(factor: Factor, start: int) -> Term:
-    return Term(factor.name, len(factor.effects), len(factor.labels), start, factor.codes)
+def _term(factor: Factor, start: int) -> FactorEffects:
+    return FactorEffects(factor.name, len(factor.effects), len(factor.labels), start, factor.codes)
 
 
 def _orthogonalise(columns: np.ndarray, codes: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:

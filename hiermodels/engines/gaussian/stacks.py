@@ -1,6 +1,6 @@
 """Linear algebra on stacks of small matrices, whose axes are rows, columns, levels and points.
 
-``cholesky`` and ``invert_lower`` are for larger ones, with points first.
+``cholesky_or_nan`` and ``invert_lower`` are for larger ones, with points first.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
     return matrix.swapaxes(0, 1)
 
 
-def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def inverse_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of the lower Cholesky factor of I + matrix, and the log determinant of I + matrix."""
     size = len(matrix)
     inverse, determinant = np.zeros(matrix.shape), np.ones(matrix.shape[2:])
@@ -35,27 +35,27 @@ def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return inverse, np.log(determinant)
 
 
-def noise_root(root: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A square root of the covariance of effects with this prior root and information, and the log determinant."""
-    inverse, log_determinant = inverse_root(product(transposed(root), product(information, root)))
-    return product(root, transposed(inverse)), log_determinant
+def posterior_scale(cholesky: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A square root of the covariance of effects with this prior Λ and information, and the log determinant."""
+    inverse, log_determinant = inverse_cholesky(product(transposed(cholesky), product(information, cholesky)))
+    return product(cholesky, transposed(inverse)), log_determinant
 
 
-def scaled_triangles(triangles: np.ndarray, root: np.ndarray) -> np.ndarray:
+def scaled_triangles(triangles: np.ndarray, cholesky: np.ndarray) -> np.ndarray:
     """R Λ, for each R and each point."""
-    return triangles.transpose(0, 2, 1)[:, None] @ transposed(root[:, :, 0])
+    return triangles.transpose(0, 2, 1)[:, None] @ transposed(cholesky[:, :, 0])
 
 
-def summary_precision(triangles: np.ndarray, root: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def summary_precision(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The precision of a level's summary rows with its effects integrated out, and the log determinant that it adds."""
-    scaled = scaled_triangles(triangles, root * np.sqrt(weight))
-    inverse, log_determinant = inverse_root(product(scaled, transposed(scaled)))
+    scaled = scaled_triangles(triangles, cholesky * np.sqrt(weight))
+    inverse, log_determinant = inverse_cholesky(product(scaled, transposed(scaled)))
     precision = product(transposed(inverse), inverse)
     precision *= weight
     return precision, log_determinant
 
 
-def cholesky(matrices: np.ndarray) -> np.ndarray:
+def cholesky_or_nan(matrices: np.ndarray) -> np.ndarray:
     """Lower factors. A matrix that has lost its digits, far out in a tail, gives NaN and does not stop the rest."""
     try:
         return np.linalg.cholesky(matrices)

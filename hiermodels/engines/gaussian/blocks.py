@@ -1,12 +1,12 @@
 """Where each number lives while the shared unknowns are eliminated, and which factors take which route.
 
 After the largest factor come the *nested* ones, each containing the one before. Each of their levels has a small
-symmetric matrix, its *front*, over its own effects, its ancestors', the crossed effects, the coefficients and the
-outcome (Duff and Reid, 1983). Eliminating its own effects leaves a matrix that is added to its parent's front, so
-nothing fills in. The last front is over the *crossed* effects, the coefficients and the outcome. Crossed factors that
-would make it too large are *sampled* instead.
+symmetric *block* over its own effects, its ancestors', the crossed effects, the coefficients and the outcome: a frontal
+matrix (Duff and Reid, 1983). Eliminating the level's own effects leaves a Schur complement, which is added to its
+parent's block, so nothing fills in. The last block is over the *crossed* effects, the coefficients and the outcome.
+Crossed factors that would make it too large are *sampled* instead.
 
-A front is stored as its upper triangle, row by row, so what is left after an elimination is its tail.
+A block is stored as its upper triangle, row by row, so its last entries are the Schur complement.
 """
 
 from functools import cached_property
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hiermodels.engines.gaussian.products import Products, Term
+from hiermodels.engines.gaussian.products import CrossProducts, FactorEffects
 from hiermodels.errors import DataError
 from hiermodels.maths import arrays
 from hiermodels.maths.compress import compress
@@ -30,7 +30,7 @@ MOST_INTEGRATED_EFFECTS = 3_000
 
 
 class Stage(NamedTuple):
-    """The fronts of one nested factor, or the last front. ``parents`` are positions in the next stage."""
+    """The blocks of one nested factor, or the last block. ``parents`` are positions in the next stage."""
 
     pivots: int
     width: int
@@ -46,7 +46,7 @@ class Stage(NamedTuple):
         return self.start + len(self.parents) * self.entries
 
 
-class Nodes(NamedTuple):
+class PrecisionNodes(NamedTuple):
     """The values of R at which the largest factor's precision is needed, and how many levels each stands for.
 
     They are its patterns, unless ``sums`` is given: then it holds Σ T'T for each, weighted for interpolation.
@@ -61,13 +61,13 @@ def triangle[Size: (int, np.ndarray)](width: Size) -> Size:
     return width * (width + 1) // 2
 
 
-def _parents(inner: Term, outer: Term) -> np.ndarray:
+def _parents(inner: FactorEffects, outer: FactorEffects) -> np.ndarray:
     parents = np.zeros(inner.levels, int)
     parents[inner.codes] = outer.codes
     return parents
 
 
-def _work(products: Products, nested: list[Term], crossed: list[Term]) -> float:
+def _work(products: CrossProducts, nested: list[FactorEffects], crossed: list[FactorEffects]) -> float:
     """Roughly the multiplications in one gradient."""
     width = sum(term.total for term in crossed) + products.columns.shape[1]
     work = width**3 / 2
@@ -77,7 +77,9 @@ def _work(products: Products, nested: list[Term], crossed: list[Term]) -> float:
     return work
 
 
-def _arrange(products: Products, terms: list[Term]) -> tuple[float, list[Term], list[Term]]:
+def _arrange(
+    products: CrossProducts, terms: list[FactorEffects]
+) -> tuple[float, list[FactorEffects], list[FactorEffects]]:
     """The cheapest split into nested and crossed factors, and its work."""
     chain = [products.largest]
     for term in terms:
@@ -91,9 +93,9 @@ def _arrange(products: Products, terms: list[Term]) -> tuple[float, list[Term], 
     return min(splits, key=lambda split: split[0])
 
 
-def choose_sampled(products: Products) -> list[Term]:
+def choose_sampled(products: CrossProducts) -> list[FactorEffects]:
     """The crossed factors whose effects cost less to sample than to integrate out."""
-    sampled: list[Term] = []
+    sampled: list[FactorEffects] = []
     while True:
         names = {term.name for term in sampled}
         work, nested, crossed = _arrange(products, [term for term in products.others if term.name not in names])
@@ -107,16 +109,16 @@ def choose_sampled(products: Products) -> list[Term]:
         sampled.append(chosen)
 
 
-class Layout:
-    """The fronts, as a linear function of what the variance parameters determine.
+class BlockStructure:
+    """The blocks, as a linear function of what the variance parameters determine.
 
     Attributes:
-        slots: Each shared unknown's column in the first stage's fronts, or −1 if it is sampled.
-        parents: For each level of the largest factor, its front in the first stage.
-        last: The positions, among the shared unknowns, of the last front's columns.
+        slots: Each shared unknown's column in the first stage's blocks, or −1 if it is sampled.
+        parents: For each level of the largest factor, its block in the first stage.
+        last: The positions, among the shared unknowns, of the last block's columns.
     """
 
-    def __init__(self, products: Products, sampled: list[Term]) -> None:
+    def __init__(self, products: CrossProducts, sampled: list[FactorEffects]) -> None:
         self.products, self.sampled = products, sampled
         names = {term.name for term in sampled}
         _, self.nested, self.crossed = _arrange(products, [term for term in products.others if term.name not in names])
@@ -129,29 +131,29 @@ class Layout:
         parents = [_parents(inner, outer) for inner, outer in zip(chain, self.nested, strict=False)]
         self.parents, *parents = [*parents, np.zeros(chain[-1].levels, int)]
         self.stages: list[Stage] = []
-        self.slots, self._front_stops = np.full(products.width, -1), np.zeros(products.width, int)
+        self.slots, self._block_stops = np.full(products.width, -1), np.zeros(products.width, int)
         width, start = self.width, 0
         for term, own_parents in zip(self.nested, parents, strict=True):
             self.stages.append(stage := Stage(term.size, width, start, own_parents))
             level, effect = np.divmod(np.arange(term.total), term.size)
             self.slots[term.span] = self.width - width + effect
-            self._front_stops[term.span] = start + (level + 1) * stage.entries
+            self._block_stops[term.span] = start + (level + 1) * stage.entries
             width, start = width - term.size, stage.stop
         self.stages.append(Stage(width - 1, width, start, np.zeros(1, int)))
         self.size = self.stages[-1].stop
-        self.slots[self.last], self._front_stops[self.last] = np.arange(self.width - width, self.width), self.size
+        self.slots[self.last], self._block_stops[self.last] = np.arange(self.width - width, self.width), self.size
 
     def _from_end(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
-        """How far before the end of a front the entry for two slots lies. It is the same in every stage."""
+        """How far before the end of a block the entry for two slots lies. It is the same in every stage."""
         return triangle(self.width - row) - (column - row)
 
     def position(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Of the entry for two shared unknowns, of which ``first`` is eliminated no later."""
-        return self._front_stops[first] - self._from_end(self.slots[first], self.slots[second])
+        return self._block_stops[first] - self._from_end(self.slots[first], self.slots[second])
 
     @cached_property
     def integrated(self) -> np.ndarray:
-        """The shared unknowns that are in some front. The last is the outcome."""
+        """The shared unknowns that are in some block. The last is the outcome."""
         return np.flatnonzero(self.slots >= 0)
 
     @cached_property
@@ -167,19 +169,19 @@ class Layout:
         return sparse.csr_array((kept.data.copy(), slots, kept.indptr.copy()), shape=(kept.shape[0], self.width))
 
     @cached_property
-    def nodes(self) -> Nodes:
+    def nodes(self) -> PrecisionNodes:
         """With one effect in all, the precision is a smooth function of R², so a few nodes serve all the levels."""
         products = self.products
         if products.others or products.largest.size > 1 or len(products.pattern_counts) <= FEW_PATTERNS:
-            return Nodes(products.triangles, products.pattern_counts, None)
+            return PrecisionNodes(products.triangles, products.pattern_counts, None)
         information = products.triangles[0, 0, products.pattern] ** 2
         rows = np.column_stack([np.ones(len(information)), products.summaries.toarray()])
         nodes, sums = compress(information[information > 0], rows[information > 0])
-        return Nodes(np.sqrt(nodes)[None, None], sums[:, 0, 0], sums[:, 1:, 1:])
+        return PrecisionNodes(np.sqrt(nodes)[None, None], sums[:, 0, 0], sums[:, 1:, 1:])
 
     @cached_property
     def assembly(self) -> sparse.csr_array:
-        """The fronts from (the upper triangle of each node's precision, the rows' precision, 1)."""
+        """The blocks from (the upper triangle of each node's precision, the rows' precision, 1)."""
         constants = sparse.csr_array(np.column_stack([self._remainder(), self._prior()]))
         found = sparse.hstack([*self._summary_products(), constants], format="csr")
         found.sort_indices()
@@ -213,23 +215,23 @@ class Layout:
         return blocks
 
     def _remainder(self) -> np.ndarray:
-        products, fronts = self.products, np.zeros(self.size)
+        products, blocks = self.products, np.zeros(self.size)
         effects = self.integrated[self.integrated < products.effect_count]
         if len(effects):
             among = products.effect_remainder(effects)
             first, second = effects[among.row], effects[among.col]
             upper = self.slots[first] <= self.slots[second]
-            fronts[self.position(first[upper], second[upper])] = among.data[upper]
+            blocks[self.position(first[upper], second[upper])] = among.data[upper]
         for j, column in enumerate(range(products.effect_count, products.width)):
             rows = self.integrated[self.integrated <= column]
-            fronts[self.position(rows, np.array([column]))] = products.remainder[rows, j]
-        return fronts
+            blocks[self.position(rows, np.array([column]))] = products.remainder[rows, j]
+        return blocks
 
     def _prior(self) -> np.ndarray:
-        prior, fronts = self.products.prior, np.zeros(self.size)
+        prior, blocks = self.products.prior, np.zeros(self.size)
         upper = (prior.T @ prior)[np.triu_indices(prior.shape[1])]
-        fronts[-len(upper) :] = upper
-        return fronts
+        blocks[-len(upper) :] = upper
+        return blocks
 
     @cached_property
     def coupling(self) -> sparse.csr_array:
@@ -241,11 +243,11 @@ class Layout:
         return sparse.vstack(parts, format="csr")
 
 
-def check_integrable(layout: Layout) -> None:
-    count = sum(term.total for term in layout.crossed)
-    if count > MOST_INTEGRATED_EFFECTS or layout.size > MOST_STORED_PRODUCTS:
+def check_integrable(structure: BlockStructure) -> None:
+    count = sum(term.total for term in structure.crossed)
+    if count > MOST_INTEGRATED_EFFECTS or structure.size > MOST_STORED_PRODUCTS:
         raise DataError(
-            f"Integrating out {count:,} crossed effects beside {layout.products.largest.name!r} is past the limits of "
-            f"{MOST_INTEGRATED_EFFECTS:,} effects and {MOST_STORED_PRODUCTS:,} cross-products. Use fit(), which can "
+            f"Integrating out {count:,} crossed effects beside {structure.products.largest.name!r} is past the limits "
+            f"of {MOST_INTEGRATED_EFFECTS:,} effects and {MOST_STORED_PRODUCTS:,} cross-products. Use fit(), which can "
             "sample crossed effects, or use fewer terms."
         )
