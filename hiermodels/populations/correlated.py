@@ -137,6 +137,24 @@ class CorrelatedNormal:
                 entries[row, row] = unexplained
         return entries
 
+    def entries(self, values: Mapping[str, Any]) -> dict[tuple[str, int, int], Any]:
+        """``root_entries`` by factor, row and column, in the order of the sampled parameters and without the sds."""
+        return {
+            (name, *place): entry
+            for name in self._blocks
+            for place, entry in self.root_entries(name, values, [1.0] * len(self.sds[name])).items()
+        }
+
+    def free_entries(self) -> list[tuple[str, int, int]]:
+        """The factor, row and column of each entry of the roots that the sampled parameters move."""
+        return [
+            (name, row, column)
+            for name, blocks in self._blocks.items()
+            for block in blocks
+            for j, row in enumerate(block.columns)
+            for column in block.columns[: j + 1]
+        ]
+
     def roots(self, values: Points) -> dict[str, np.ndarray]:
         """By factor, with shape (points, effects, effects)."""
         roots = {}

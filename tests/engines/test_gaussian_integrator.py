@@ -63,7 +63,7 @@ def test_many_distinct_variances_are_interpolated():
     rng = np.random.default_rng(0)
     variances, x = np.exp(rng.normal(size=300)), rng.normal(size=300)
     case = Case(regression(x + 2 * rng.normal(size=300), [factor("a", np.arange(300))], [x], variances), {})
-    assert len(case.integrator.structure.nodes.counts) < 100
+    assert len(case.integrator.solver.node_sums.counts) < 100
     test_density(case)
     test_marginals_of_any_levels(case)
 

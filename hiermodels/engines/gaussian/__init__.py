@@ -10,7 +10,7 @@ from hiermodels.engines.gaussian import degenerate
 from hiermodels.engines.gaussian.blocks import BlockStructure, check_integrable, choose_sampled
 from hiermodels.engines.gaussian.conditional import GaussianConditional
 from hiermodels.engines.gaussian.integrator import GaussianIntegrator
-from hiermodels.engines.gaussian.products import CrossProducts
+from hiermodels.engines.gaussian.row_products import RowProducts
 from hiermodels.engines.gaussian.sampled import PartlySampled
 from hiermodels.errors import DataError, ImproperPosteriorError
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
@@ -41,7 +41,7 @@ def build(
     _check_priors(given, regression, population)
 
     coefficient_priors = {name: given.get(name, Flat()) for name in regression.coefficients}
-    products = CrossProducts(regression, population.basis, coefficient_priors)
+    products = RowProducts(regression, population.basis, coefficient_priors)
     sampled = [] if integrate_all else choose_sampled(products)
     structure = BlockStructure(products, sampled)
     _check_size(structure)

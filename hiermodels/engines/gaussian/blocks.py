@@ -18,13 +18,11 @@ from scipy import sparse
 from hiermodels.engines.gaussian.products import CrossProducts, FactorEffects
 from hiermodels.errors import DataError
 from hiermodels.maths import arrays
-from hiermodels.maths.compress import compress
 
 # In multiplications for one gradient. Sampling the effects takes about this many times as many gradients.
 ALWAYS_AFFORDABLE = 1e6
 SAMPLING_PENALTY = 8
 FEWEST_SAMPLED_LEVELS = 30
-FEW_PATTERNS = 200
 MOST_STORED_PRODUCTS = 50_000_000
 MOST_INTEGRATED_EFFECTS = 3_000
 
@@ -46,17 +44,6 @@ class Stage(NamedTuple):
         return self.start + len(self.parents) * self.entries
 
 
-class PrecisionNodes(NamedTuple):
-    """The values of R at which the largest factor's precision is needed, and how many levels each stands for.
-
-    They are its patterns, unless ``sums`` is given: then it holds Σ T'T for each, weighted for interpolation.
-    """
-
-    triangles: np.ndarray
-    counts: np.ndarray
-    sums: np.ndarray | None
-
-
 def triangle[Size: (int, np.ndarray)](width: Size) -> Size:
     return width * (width + 1) // 2
 
@@ -69,7 +56,7 @@ def _parents(inner: FactorEffects, outer: FactorEffects) -> np.ndarray:
 
 def _work(products: CrossProducts, nested: list[FactorEffects], crossed: list[FactorEffects]) -> float:
     """Roughly the multiplications in one gradient."""
-    width = sum(term.total for term in crossed) + products.columns.shape[1]
+    width = sum(term.total for term in crossed) + products.column_count
     work = width**3 / 2
     for term in reversed(nested):
         width += term.size
@@ -169,50 +156,37 @@ class BlockStructure:
         return sparse.csr_array((kept.data.copy(), slots, kept.indptr.copy()), shape=(kept.shape[0], self.width))
 
     @cached_property
-    def nodes(self) -> PrecisionNodes:
-        """With one effect in all, the precision is a smooth function of R², so a few nodes serve all the levels."""
-        products = self.products
-        if products.others or products.largest.size > 1 or len(products.pattern_counts) <= FEW_PATTERNS:
-            return PrecisionNodes(products.triangles, products.pattern_counts, None)
-        information = products.triangles[0, 0, products.pattern] ** 2
-        rows = np.column_stack([np.ones(len(information)), products.summaries.toarray()])
-        nodes, sums = compress(information[information > 0], rows[information > 0])
-        return PrecisionNodes(np.sqrt(nodes)[None, None], sums[:, 0, 0], sums[:, 1:, 1:])
+    def fixed_parts(self) -> np.ndarray:
+        """The blocks of the remainder and of the coefficients' prior, as two columns."""
+        return np.column_stack([self._remainder(), self._prior()])
 
     @cached_property
     def assembly(self) -> sparse.csr_array:
-        """The blocks from (the upper triangle of each node's precision, the rows' precision, 1)."""
-        constants = sparse.csr_array(np.column_stack([self._remainder(), self._prior()]))
-        found = sparse.hstack([*self._summary_products(), constants], format="csr")
+        """The blocks from (the upper triangle of each pattern's precision, the rows' precision, 1)."""
+        found = sparse.hstack([*self._summary_products(), sparse.csr_array(self.fixed_parts)], format="csr")
         found.sort_indices()
         return found
 
     def _summary_products(self) -> list[sparse.csr_array]:
         """Σ T'PT over the levels, as a linear function of each entry of P. Levels alike in P and parent merge."""
-        if self.nodes.sums is not None:
-            return [sparse.csr_array(self.nodes.sums[:, *np.triu_indices(self.width)].T)]
         products, size = self.products, self.products.largest.size
         first, keys = arrays.distinct_rows([products.pattern, self.parents])
         touched = np.diff(self.local_summaries.indptr).reshape(-1, size).max(axis=1)
         stored = triangle(size) * np.minimum(np.bincount(keys, triangle(touched)), triangle(self.width)).sum()
-        if stored > MOST_STORED_PRODUCTS:
-            raise DataError(
-                f"This model needs {stored:,.0f} cross-products, past the limit of {MOST_STORED_PRODUCTS:,}. "
-                f"Use fewer coefficients, or fewer effects for each level of {products.largest.name!r}."
-            )
+        check_stored_products(products, stored, MOST_STORED_PRODUCTS)
         rows, keyed = [self.local_summaries[effect::size] for effect in range(size)], []
         for own in rows:
             columns = np.repeat(keys, np.diff(own.indptr)) * self.width + own.indices
             keyed.append(sparse.csr_array((own.data, columns, own.indptr), (len(keys), len(first) * self.width)).T)
         stops, patterns = (self.parents[first] + 1) * self.stages[0].entries, products.pattern[first]
-        blocks = []
+        parts = []
         for a, b in zip(*np.triu_indices(size), strict=True):
             sums = sparse.coo_array(keyed[a] @ rows[b] + keyed[b] @ rows[a] if a < b else keyed[a] @ rows[a])
             upper = sums.row % self.width <= sums.col
             key, row = np.divmod(sums.row[upper], self.width)
             where = stops[key] - self._from_end(row, sums.col[upper]), patterns[key]
-            blocks.append(sparse.csr_array((sums.data[upper], where), (self.size, len(products.pattern_counts))))
-        return blocks
+            parts.append(sparse.csr_array((sums.data[upper], where), (self.size, len(products.pattern_counts))))
+        return parts
 
     def _remainder(self) -> np.ndarray:
         products, blocks = self.products, np.zeros(self.size)
@@ -236,11 +210,20 @@ class BlockStructure:
     @cached_property
     def coupling(self) -> sparse.csr_array:
         """The sampled effects' columns of T, above their whole cross-products with ``integrated`` and themselves."""
-        products, columns = self.products, self.products.effect_columns[:, self.sampled_effects]
+        products, summaries = self.products, self.products.summaries[:, self.sampled_effects]
         among = products.effect_products[:, self.sampled_effects]
-        whole = sparse.vstack([among, sparse.csr_array((columns.T @ products.columns).T)], format="csr")
-        parts = [products.summaries[:, self.sampled_effects], whole[self.integrated], whole[self.sampled_effects]]
+        with_columns = products.remainder[self.sampled_effects] + summaries.T @ products.stacked_column_summaries
+        whole = sparse.vstack([among, sparse.csr_array(with_columns.T)], format="csr")
+        parts = [summaries, whole[self.integrated], whole[self.sampled_effects]]
         return sparse.vstack(parts, format="csr")
+
+
+def check_stored_products(products: CrossProducts, stored: float, limit: int) -> None:
+    if stored > limit:
+        raise DataError(
+            f"This model needs {stored:,.0f} cross-products, past the limit of {limit:,}. "
+            f"Use fewer coefficients, or fewer effects for each level of {products.largest.name!r}."
+        )
 
 
 def check_integrable(structure: BlockStructure) -> None:

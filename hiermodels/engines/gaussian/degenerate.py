@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from hiermodels.engines.gaussian.products import CrossProducts
+from hiermodels.engines.gaussian.row_products import RowProducts
 from hiermodels.errors import DataError
 
 MOST_RANKED = 1500
 
 
-def residual_sd(products: CrossProducts) -> float | None:
+def residual_sd(products: RowProducts) -> float | None:
     """Roughly sigma, in standard units, from least squares with every effect free. None if no rows are left over.
 
     An outcome that is fitted exactly with rows to spare is refused: the density would grow without limit as sigma → 0.
@@ -37,17 +37,17 @@ def residual_sd(products: CrossProducts) -> float | None:
     )
 
 
-def _sizes(products: CrossProducts) -> np.ndarray:
+def _sizes(products: RowProducts) -> np.ndarray:
     """The length of each shared unknown's column."""
     squares = np.concatenate([products.effect_products.diagonal(), (products.columns[:, :-1] ** 2).sum(axis=0)])
     return np.sqrt(np.where(squares > 0, squares, 1))
 
 
-def _scaled_remainder(products: CrossProducts, sizes: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _scaled_remainder(products: RowProducts, sizes: np.ndarray, x: np.ndarray) -> np.ndarray:
     return products.remainder_times(np.append(x / sizes, 0))[:-1] / sizes
 
 
-def _least_squares(products: CrossProducts) -> float:
+def _least_squares(products: RowProducts) -> float:
     sizes = _sizes(products)
     x = np.zeros(len(sizes))
     if len(sizes):
@@ -63,7 +63,7 @@ def _least_squares(products: CrossProducts) -> float:
     return float(residual @ residual)
 
 
-def _shared_rank(products: CrossProducts) -> int:
+def _shared_rank(products: RowProducts) -> int:
     """How many dimensions the shared unknowns add to the largest factor's; for very many of them, a bound."""
     sizes = _sizes(products)
     if not 0 < len(sizes) <= MOST_RANKED:

@@ -6,12 +6,10 @@ In those coordinates a spread of zero and a correlation of ±1 are ordinary poin
 import numpy as np
 
 from hiermodels.engines.gaussian.blocks import BlockStructure
-from hiermodels.engines.gaussian.products import CrossProducts
 from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
 from hiermodels.maths import arrays, newton
 from hiermodels.parameters import Points
 from hiermodels.populations.correlated import CorrelatedNormal
-from hiermodels.priors import Flat
 
 # The entries are SMALL · sinh(x) times sigma, so that steps in x suit both tiny and huge ratios.
 SMALL = 0.1
@@ -23,17 +21,9 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
     """Values of the variance parameters, and the user's coefficients, at one point. Priors play no part."""
     products = solver.products
     if len(products.prior):
-        flat = dict.fromkeys(products.regression.coefficients, Flat())
-        products = CrossProducts(products.regression, products.bases, flat)
+        products = products.without_priors()
         solver = Solver(BlockStructure(products, []))
-    rows, known = len(products.columns), products.regression.size is not None
-    places = [
-        (factor.name, row, column)
-        for factor in population.factors
-        for block in factor.blocks
-        for row in block
-        for column in block[: block.index(row) + 1]
-    ]
+    rows, known, places = products.row_count, not products.has_sigma, population.free_entries()
 
     def solve(x: np.ndarray) -> BlockCholesky:
         choleskys = {name: np.zeros((len(sds), len(sds), 1, len(x))) for name, sds in population.sds.items()}
@@ -43,8 +33,8 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
 
     def profile(x: np.ndarray) -> np.ndarray:
         def evaluate(part: slice) -> np.ndarray:
-            solution = solve(x[part])
-            return -(solution.log_determinant + (solution.squares if known else rows * np.log(solution.squares))) / 2
+            factored = solve(x[part])
+            return -(factored.log_determinant + (factored.squares if known else rows * np.log(factored.squares))) / 2
 
         found = np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(x), solver.cost))))
         return np.where(np.isfinite(found), found, -np.inf)

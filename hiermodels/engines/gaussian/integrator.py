@@ -1,6 +1,6 @@
 """The posterior of the variance parameters of a multilevel model, with every effect and coefficient integrated out."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import log, pi
 from typing import Any
@@ -11,6 +11,7 @@ from scipy import special
 from hiermodels.engines.base import Integrator
 from hiermodels.engines.gaussian import estimate, kernel_inputs
 from hiermodels.engines.gaussian.blocks import BlockStructure
+from hiermodels.engines.gaussian.posterior import SharedPosterior
 from hiermodels.engines.gaussian.products import CrossProducts
 from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
 from hiermodels.errors import listing
@@ -22,6 +23,8 @@ from hiermodels.populations.correlated import CorrelatedNormal
 # What a point may hold beyond the variance parameters: the conditional moments of the user's coefficients while they
 # are integrated out; values of the standard ones once they are not; and a draw of all the shared unknowns.
 MEANS, VARIANCES, COEFFICIENTS, SHARED = "coefficient means", "coefficient variances", "standard values", "shared draw"
+# A square root of the standard coefficients' covariance, for models that keep it so as not to be solved again.
+SCALE = "coefficient scale"
 
 
 class GaussianIntegrator(Integrator):
@@ -32,16 +35,18 @@ class GaussianIntegrator(Integrator):
         self.products: CrossProducts = structure.products
         self.solver = Solver(structure)
         self._positions = {name: i for i, name in enumerate(parameters.coefficients)}
+        # A query's coefficients are the reported ones times these.
+        self._scales = np.ones(len(self._positions))
 
     @property
     def cost(self) -> int:
         return self.solver.cost
 
     def spreads(self, values: Points) -> Spreads:
-        unit, roots = self.products.unit, self.population.roots(values)
-        weight = (unit / values["sigma"]) ** 2 if "sigma" in self.parameters.sampled else np.ones(len(values["free"]))
-        stacked = {name: np.ascontiguousarray(root.transpose(1, 2, 0)[:, :, None]) for name, root in roots.items()}
-        return Spreads({name: root / unit for name, root in stacked.items()}, weight)
+        unit, choleskys = self.products.unit, self.population.roots(values)
+        weight = (unit / values["sigma"]) ** 2 if self.products.has_sigma else np.ones(len(values["free"]))
+        stacked = {name: np.ascontiguousarray(own.transpose(1, 2, 0)[:, :, None]) for name, own in choleskys.items()}
+        return Spreads({name: own / unit for name, own in stacked.items()}, weight)
 
     def solver_at(self, points: Points) -> Solver:
         return self.solver
@@ -49,25 +54,27 @@ class GaussianIntegrator(Integrator):
     def solve(self, points: Points) -> BlockCholesky:
         return BlockCholesky(self.solver_at(points), self.spreads(points), None, points.get(COEFFICIENTS))
 
+    def posterior(self, points: Points) -> SharedPosterior:
+        return self.solve(points).posterior()
+
     def chunks(self, points: Points) -> list[slice]:
         """Runs of points that are few enough to solve at once."""
         return arrays.chunks(len(points["free"]), self.solver_at(points).cost)
 
-    def _solutions(self, points: Points) -> Iterator[BlockCholesky]:
-        return arrays.threaded(lambda rows: self.solve(take(points, rows)), self.chunks(points))
+    def _in_chunks[Result](self, function: Callable[[Points], Result], points: Points) -> Iterator[Result]:
+        return arrays.threaded(lambda rows: function(take(points, rows)), self.chunks(points))
 
     @cached_property
     def _constant(self) -> float:
         """From the rows' normal densities, the change of units, and the integral over the coefficients."""
         products = self.products
-        rows = np.log(products.row_scale / (products.unit * np.sqrt(2 * pi))).sum()
         volume = np.log(np.abs(products.unit * np.diag(products.basis))).sum()
         flat = len(products.basis) - len(products.prior)
-        return float(rows + volume + flat * log(2 * pi) / 2 - products.prior_log_sds)
+        return float(products.log_constants.sum() + volume + flat * log(2 * pi) / 2 - products.prior_log_sds)
 
-    def _log_likelihood(self, solution: BlockCholesky) -> np.ndarray:
-        deviance = solution.log_determinant + solution.coefficient_log_determinant + solution.squares
-        return self._constant + (len(self.products.columns) * np.log(solution.spreads.weight) - deviance) / 2
+    def _log_likelihood(self, factored: BlockCholesky) -> np.ndarray:
+        deviance = factored.log_determinant + factored.coefficient_log_determinant + factored.squares
+        return self._constant + (self.products.row_count * np.log(factored.spreads.weight) - deviance) / 2
 
     def log_likelihood(self, values: Points) -> np.ndarray:
         return self._log_likelihood(self.solve(values))
@@ -79,13 +86,15 @@ class GaussianIntegrator(Integrator):
         return "multilevel normal", sizes, "sigma" in self.parameters.sampled, bool(self.structure.sampled)
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
+        if self.solver.node_sums:
+            return kernel_inputs.one_factor(self.structure, self.population, self.solver.node_sums)
         return kernel_inputs.integrated(self.structure, self.population)
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.engines.gaussian import kernel
+        from hiermodels.engines.gaussian import kernel, one_factor_kernel
 
-        variances = kernel.variance_vector(kernel_inputs.cholesky_entries(self.population, values), values)
-        return kernel.likelihood(variances, inputs)
+        variances = kernel.variance_vector(self.population.entries(values), values)
+        return (one_factor_kernel if self.solver.node_sums else kernel).likelihood(variances, inputs)
 
     # Points
 
@@ -93,24 +102,28 @@ class GaussianIntegrator(Integrator):
         return values | self.population.reported(values)
 
     def points(self, values: Points) -> Points:
-        products, means, variances = self.products, [], []
-        for solution in self._solutions(values):
-            mean, root = solution.coefficient_moments()
-            means.append(products.user_coefficients(mean))
-            variances.append(((products.unit * products.basis @ root) ** 2).sum(axis=2))
-        return self.derive(values) | {MEANS: np.concatenate(means), VARIANCES: np.concatenate(variances)}
+        parts = list(self._in_chunks(lambda some: self._moments(*self.solve(some).coefficient_moments()), values))
+        return self.derive(values) | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _moments(self, mean: np.ndarray, scale: np.ndarray) -> Points:
+        """What points hold of the coefficients, from the standard ones' mean and a square root of their covariance."""
+        reported = self.products.unit * self.products.basis / self._scales[:, None] @ scale
+        return {MEANS: self.products.user_coefficients(mean) / self._scales, VARIANCES: np.vecdot(reported, reported)}
+
+    def _coefficient_moments(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        return self.solve(points).coefficient_moments()
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
         if SHARED in points:
             return points
         shared = np.empty((len(points["free"]), self.products.width))
-        for rows, solution in zip(self.chunks(points), self._solutions(points), strict=True):
-            shared[rows] = solution.shared(rng).T
+        for rows, posterior in zip(self.chunks(points), self._in_chunks(self.posterior, points), strict=True):
+            shared[rows] = posterior.shared(rng).T
         return self._with_coefficients(points, shared[:, self.products.coefficients]) | {SHARED: shared}
 
     def _with_coefficients(self, points: Points, standard: np.ndarray) -> Points:
-        kept = {name: values for name, values in points.items() if name != VARIANCES}
-        return kept | {COEFFICIENTS: standard, MEANS: self.products.user_coefficients(standard)}
+        kept = {name: values for name, values in points.items() if name not in (VARIANCES, SCALE)}
+        return kept | {COEFFICIENTS: standard, MEANS: self.products.user_coefficients(standard) / self._scales}
 
     def parameter(self, name: str, points: Points) -> np.ndarray:
         if name not in self._positions:
@@ -132,17 +145,16 @@ class GaussianIntegrator(Integrator):
         z, weights = special.roots_hermitenorm(count) if count < 30 else (steps, np.exp(-(steps**2) / 2))
         mesh = np.indices([count] * len(names)).reshape(len(names), -1)
         named, standard = self.products.basis[[self._positions[name] for name in names]], []
-        for solution in self._solutions(points):
-            mean, root = solution.coefficient_moments()
-            axes = np.linalg.qr((named @ root).transpose(0, 2, 1))[0]
-            standard.append((mean[:, :, None] + root @ axes @ z[mesh]).transpose(0, 2, 1).reshape(-1, mean.shape[1]))
+        for mean, scale in self._in_chunks(self._coefficient_moments, points):
+            axes = np.linalg.qr((named @ scale).transpose(0, 2, 1))[0]
+            standard.append((mean[:, :, None] + scale @ axes @ z[mesh]).transpose(0, 2, 1).reshape(-1, mean.shape[1]))
         repeated = take(points, np.arange(len(points["free"])).repeat(mesh.shape[1]))
         return self._with_coefficients(repeated, np.concatenate(standard)), (weights / weights.sum())[mesh].prod(axis=0)
 
     def from_reported(self, reported: Mapping[str, Any]) -> Points:
         """Values of the variance parameters from the reported ones, which may come from a fit to other data."""
         values = self.population.from_reported(reported)
-        if "sigma" in self.parameters.sampled:
+        if self.products.has_sigma:
             values["sigma"] = np.atleast_1d(np.asarray(reported["sigma"], float))
         return values | {"free": np.empty((len(next(iter(values.values()))), 0))}
 
@@ -160,9 +172,8 @@ class GaussianIntegrator(Integrator):
         if len(hyperparameters) == len(variances):
             return points
         coefficients = np.array([[hyperparameters[name] for name in self._positions]], float)
-        return self._with_coefficients(points, self.products.standard_coefficients(coefficients)) | {
-            MEANS: coefficients
-        }
+        standard = self.products.standard_coefficients(coefficients * self._scales)
+        return self._with_coefficients(points, standard) | {MEANS: coefficients}
 
     def maximum_likelihood(self, with_errors: bool = False) -> Points:
         values, coefficients = estimate.maximum_likelihood(self.integrating_solver, self.population)

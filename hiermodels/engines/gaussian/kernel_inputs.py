@@ -1,23 +1,11 @@
 """A block structure as the arrays of floats that the kernels read. They alone tell one model from another."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from hiermodels.engines.gaussian.blocks import BlockStructure
+from hiermodels.engines.gaussian.one_factor import NodeSums
 from hiermodels.populations.correlated import CorrelatedNormal
-
-
-def cholesky_entries(population: CorrelatedNormal, values: Mapping[str, Any]) -> dict[tuple[str, int, int], Any]:
-    """By factor, row and column, in the order of the sampled parameters and without the columns' sds."""
-    factors = sorted(population.factors, key=lambda factor: -len(factor.labels))
-    return {
-        (factor.name, *place): entry
-        for factor in factors
-        for place, entry in population.root_entries(factor.name, values, [1.0] * len(factor.effects)).items()
-    }
 
 
 def as_runs(matrix: sparse.csr_array) -> np.ndarray:
@@ -43,24 +31,50 @@ def as_rows(matrix: sparse.csr_array) -> np.ndarray:
     return np.concatenate([matrix.shape, matrix.indptr, matrix.indices, matrix.data], dtype=float)
 
 
-def integrated(structure: BlockStructure, population: CorrelatedNormal) -> dict[str, np.ndarray]:
-    """The inputs of a kernel that integrates everything out.
+def _common(structure: BlockStructure, population: CorrelatedNormal) -> dict[str, np.ndarray]:
+    """The inputs of every kernel.
 
     constants: 1/σ² in standard units is the first over sigma², and Λ/σ is the second times a Cholesky factor over
         sigma; the third is the power of σ in the normalising constant.
-    places: For each of ``cholesky_entries``, its factor, row, column and sd.
-    stacks, triangles: For each factor, its counts of effects and of patterns; and its R and count of levels for each.
-    assembly: ``BlockStructure.assembly``, with columns added for the other factors' prior precisions.
+    places: For each of the population's ``entries``, its factor, row, column and sd.
     stages, parents: For each stage, its pivots, width, start and count of blocks; and each block's parent.
     """
     products, others = structure.products, [*structure.nested, *structure.crossed]
     order = [term.name for term in (products.largest, *others, *structure.sampled)]
     places = [
         (order.index(name), row, column, population.sds[name][row])
-        for name, row, column in cholesky_entries(population, dict.fromkeys(population.sampled, 0.0))
+        for name, row, column in population.entries(dict.fromkeys(population.sampled, 0.0))
     ]
+    units = (products.unit**2, 1.0) if products.has_sigma else (1.0, 1 / products.unit)
+    return {
+        "constants": np.array([*units, products.row_count + sum(term.total for term in others)]),
+        "places": np.array(places, float),
+        "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in structure.stages], float),
+        "parents": np.concatenate([stage.parents for stage in structure.stages], dtype=float),
+    }
+
+
+def one_factor(structure: BlockStructure, population: CorrelatedNormal, sums: NodeSums) -> dict[str, np.ndarray]:
+    """The inputs of ``one_factor_kernel``. Its ``nodes`` are r11, r12, r22 and the counts, one after the other."""
+    size, triangles = len(sums.triangles), np.zeros((2, 2, len(sums.counts)))
+    triangles[:size, :size] = sums.triangles
+    return _common(structure, population) | {
+        "nodes": np.concatenate([*triangles[0], triangles[1, 1], sums.counts]),
+        "sums": sums.sums,
+        "targets": np.column_stack([sums.multipliers, sums.entries]).astype(float),
+        "fixed_parts": structure.fixed_parts,
+    }
+
+
+def integrated(structure: BlockStructure, population: CorrelatedNormal) -> dict[str, np.ndarray]:
+    """The inputs of ``kernel``.
+
+    stacks, triangles: For each factor, its counts of effects and of patterns; and its R and count of levels for each.
+    assembly: ``BlockStructure.assembly``, with columns added for the other factors' prior precisions.
+    """
+    products, others = structure.products, [*structure.nested, *structure.crossed]
     # Another factor's prior precision is like one more pattern, whose R is the identity and which has no noise.
-    stacks = [(structure.nodes.triangles, structure.nodes.counts)]
+    stacks = [(products.triangles, products.pattern_counts)]
     stacks += [(np.eye(term.size)[:, :, None], np.array([term.levels])) for term in others]
     rows = []
     for term in others:
@@ -70,19 +84,8 @@ def integrated(structure: BlockStructure, population: CorrelatedNormal) -> dict[
     priors = sparse.csc_array(
         (np.ones(starts[-1]), np.concatenate([starts[:0], *rows]), starts), (structure.size, len(rows))
     )
-    unit = products.unit
-    return {
-        "constants": np.array(
-            [
-                1.0 if products.regression.size is not None else unit**2,
-                1 / unit if products.regression.size is not None else 1.0,
-                len(products.columns) + sum(term.total for term in others),
-            ]
-        ),
-        "places": np.array(places, float),
+    return _common(structure, population) | {
         "stacks": np.array([triangles.shape[1:] for triangles, _ in stacks], float),
         "triangles": np.concatenate([part.ravel() for stack in stacks for part in stack], dtype=float),
         "assembly": as_runs(sparse.hstack([structure.assembly, sparse.csr_array(priors)], format="csr")),
-        "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in structure.stages], float),
-        "parents": np.concatenate([stage.parents for stage in structure.stages], dtype=float),
     }

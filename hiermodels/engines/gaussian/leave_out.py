@@ -1,170 +1,181 @@
 """How the rows of one level of the largest factor compare with what all the other rows predict.
 
-With its own effects integrated out, a level's likelihood is exp(−x'Fx/2) times a constant, over the few shared unknowns
-x that its rows touch. If these have posterior N(m, V), then without the level they have covariance V₋ = (I − VF)⁻¹V and
-mean m + V₋Fm. One over the predictive density is the posterior mean of one over the likelihood: a normal integral.
+A level's rows amount to its remainder and its summary rows, on the few shared unknowns x that they touch. Each part is
+taken out of the posterior N(m, V) of x in turn. One over a part's predictive density is the posterior mean of one over
+its likelihood, which is a normal integral.
+
+1. The remainder's likelihood is exp(−x'Fx/2). Without it, x has covariance V₋ = (I − VF)⁻¹V and mean m + V₋Fm.
+2. With the level's effects integrated out, its whitened summary rows z = U x are standard normal. Their leverage is
+   L = U V U', and without them z has covariance (I − L)⁻¹ and mean (I − L)⁻¹ U m (Woodbury's identity).
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from math import pi
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from hiermodels.engines.gaussian.blocks import BlockStructure
-from hiermodels.engines.gaussian.products import CrossProducts
-from hiermodels.engines.gaussian.solver import BlockCholesky, Spreads
-from hiermodels.engines.gaussian.stacks import summary_precision
+from hiermodels.engines.gaussian.posterior import SharedPosterior
+from hiermodels.engines.gaussian.solver import Spreads
+from hiermodels.engines.gaussian.stacks import (
+    apply,
+    inverse_cholesky,
+    product,
+    solve_lower,
+    squared_length,
+    summary_whitener,
+    transposed,
+)
 from hiermodels.maths import arrays
 
 # If the other rows give less than this share of the information, a level alone determines some coefficient.
 LEAST_SHARE = 1e-9
 
 
-class LevelRows:
-    """The rows of each level of the largest factor."""
+def batches(structure: BlockStructure, levels: np.ndarray) -> Iterator[tuple[np.ndarray, "LevelBatch"]]:
+    """Positions in ``levels`` that touch about as many unknowns, and their cross-products."""
+    widths = structure.products.widths(levels)
+    classes = np.ceil(3 * np.log2(widths))
+    for size in np.unique(classes):
+        alike = np.flatnonzero(classes == size)
+        for part in arrays.chunks(len(alike), int(widths[alike].max()) ** 2):
+            yield alike[part], LevelBatch(structure, levels[alike[part]])
 
-    def __init__(self, products: CrossProducts) -> None:
-        self.products = products
 
-    @cached_property
-    def members(self) -> sparse.csr_array:
-        return arrays.summer(self.products.largest.codes)
+class _Fit(NamedTuple):
+    """Of some levels, given x: H, z, and all of the log likelihood but −z'z/2."""
 
-    @cached_property
-    def touched(self) -> sparse.csr_array:
-        """The other factors' effects that each level's rows involve."""
-        return sparse.csr_array(self.members @ abs(self.products.effect_columns)).sorted_indices()
-
-    def batches(self, levels: np.ndarray, structure: BlockStructure) -> Iterator[tuple[np.ndarray, "LevelBatch"]]:
-        """Positions in ``levels`` that touch about as many unknowns, and their cross-products."""
-        widths = np.diff(self.touched.indptr)[levels] + self.products.columns.shape[1]
-        classes = np.ceil(3 * np.log2(widths))
-        for size in np.unique(classes):
-            alike = np.flatnonzero(classes == size)
-            for part in arrays.chunks(len(alike), int(widths[alike].max()) ** 2):
-                yield alike[part], LevelBatch(self, levels[alike[part]], structure)
+    whitener: np.ndarray
+    whitened: np.ndarray
+    rest: np.ndarray
 
 
 class LevelBatch:
-    """Some levels, with arrays whose first axis runs over them.
+    """Some levels of the largest factor. Results have shape (levels, points)."""
 
-    Attributes:
-        columns: The shared unknowns that each touches: padding, any sampled effects, and then those in its block.
-        summaries, remainder: T and the remainder's cross-products, on those.
-    """
+    def __init__(self, structure: BlockStructure, levels: np.ndarray) -> None:
+        self.structure, self.products, self.levels = structure, structure.products, levels
+        self.unknowns, self.summaries, self.remainder = self.products.of_levels(levels, structure.slots)
+        self.triangles, self.pattern = self.products.triangles_of(levels)
+        self.slots = np.where(self.unknowns == self.products.width - 1, -1, structure.slots[self.unknowns])
+        # Padding, sampled effects and the outcome have no variance.
+        self.uncertain = slice(int((self.slots[:, :-1] < 0).sum(axis=1).min()), -1)
+        self.size = self.summaries[0].size
+        self.cost = self.summaries.size + self.remainder.size
 
-    def __init__(self, groups: LevelRows, levels: np.ndarray, structure: BlockStructure) -> None:
-        self.products = products = groups.products
-        self.levels, self.structure, self.pattern = levels, structure, products.pattern[levels]
-        touched, members = groups.touched[levels], groups.members[levels]
-        counts, self.rows = np.diff(touched.indptr), np.diff(members.indptr)
-        effects = int(counts.max())
-        # The outcome stands in as padding, with a column of zeros.
-        columns = np.full((len(levels), effects), products.width - 1)
-        real = np.arange(effects) < counts[:, None]
-        columns[real] = touched.indices
+    def _misfit(self, x: np.ndarray) -> np.ndarray:
+        """T x as a stack, from x with shape (levels or 1, points, width)."""
+        if len(x) == 1:
+            return self.summaries.mT @ x[0].T
+        return (x @ self.summaries.T).transpose(2, 0, 1)
 
-        owner = np.repeat(np.arange(len(levels)), self.rows)
-        entries = sparse.coo_array(products.effect_columns[members.indices])
-        entries.eliminate_zeros()
-        keys = np.repeat(np.arange(len(levels)), counts) * products.width + touched.indices
-        places = np.searchsorted(keys, owner[entries.row] * products.width + entries.col)
-        slots = np.where(real, structure.slots[columns], -1)
-        order = np.argsort(slots, axis=1, kind="stable")
-        local = np.argsort(order, axis=1)[owner[entries.row], places - touched.indptr[owner[entries.row]]]
-        rest = np.tile(np.arange(products.effect_count, products.width), (len(levels), 1))
-        self.columns = np.hstack([np.take_along_axis(columns, order, axis=1), rest])
-        self.slots = np.hstack([np.take_along_axis(slots, order, axis=1), structure.slots[rest]])
-        self.uncertain = slice(int((self.slots < 0).sum(axis=1).min()), -1)
-
-        size, width = products.largest.size, self.columns.shape[1]
-        self.summaries, self.remainder = np.empty((len(levels), size, width)), np.empty((len(levels), width, width))
-        own_axes = products.own_axes.data.reshape(-1, size)
-        effect_rows = sparse.csr_array((entries.data, (entries.row, local)), (len(owner), effects))
-        for count in np.unique(self.rows):
-            alike = np.flatnonzero(self.rows == count)
-            positions = members.indptr[alike, None] + np.arange(count)
-            rows = members.indices[positions]
-            block = effect_rows[positions.ravel()].toarray().reshape(*rows.shape, effects)
-            block = np.concatenate([block, products.columns[rows]], axis=2)
-            self.summaries[alike] = own_axes[rows].transpose(0, 2, 1) @ block
-            block -= own_axes[rows] @ self.summaries[alike]
-            self.remainder[alike] = block.transpose(0, 2, 1) @ block
-        log_scales = np.log(products.row_scale[members.indices] / (products.unit * np.sqrt(2 * pi)))
-        self.constant = np.bincount(owner, log_scales, len(levels))[:, None]
-
-    @property
-    def cost(self) -> int:
-        return self.columns.size + len(self.levels) * self.slots[0, self.uncertain].size ** 2
-
-    def _fit(self, spreads: Spreads, shared: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The log likelihood, P, T x and F x, with levels and points as their first axes."""
-        patterns, pattern = np.unique(self.pattern, return_inverse=True)
-        cholesky = spreads.choleskys[self.products.largest.name]
-        precision, logs = summary_precision(self.products.triangles[:, :, patterns], cholesky, spreads.weight)
-        precision = precision.transpose(2, 3, 0, 1)[pattern]
-        x = shared[self.columns].transpose(0, 2, 1)
-        misfit = x @ self.summaries.transpose(0, 2, 1)
-        gradient = x @ self.remainder * spreads.weight[:, None] + np.matvec(precision, misfit) @ self.summaries
-        deviance = logs[pattern] - self.rows[:, None] * np.log(spreads.weight) + np.vecdot(x, gradient)
-        return self.constant - deviance / 2, precision, misfit, gradient
+    def _fit(self, spreads: Spreads, x: np.ndarray) -> _Fit:
+        cholesky, weight = spreads.choleskys[self.products.largest.name], spreads.weight
+        whitener, logs = summary_whitener(self.triangles, cholesky, weight)
+        squares = np.vecdot(x, x @ self.remainder) if self.remainder.shape[1] > 1 else self.remainder[:, 0]
+        rows, constants = self.products.row_counts[self.levels, None], self.products.log_constants[self.levels, None]
+        rest = constants - (logs[self.pattern] - rows * np.log(weight) + squares * weight) / 2
+        whitener = whitener[:, :, self.pattern]
+        return _Fit(whitener, apply(whitener, self._misfit(x)), rest)
 
     def log_likelihood(self, spreads: Spreads, shared: np.ndarray) -> np.ndarray:
-        return self._fit(spreads, shared)[0]
+        fit = self._fit(spreads, shared[self.unknowns].mT)
+        return fit.rest - squared_length(fit.whitened) / 2
 
-    def _covariance(self, solution: BlockCholesky) -> np.ndarray:
-        """V. A slot of −1 reads the outcome's row, which is zero."""
-        blocks, block = np.unique(self.structure.parents[self.levels], return_inverse=True)
-        slots = self.slots[:, self.uncertain]
-        found = solution.block_covariance(blocks)[slots[:, :, None], slots[:, None], block[:, None, None]]
-        return np.ascontiguousarray(found.transpose(0, 3, 1, 2))
+    def _covariance(self, posterior: SharedPosterior) -> np.ndarray:
+        """V, as a stack. A slot of −1 reads the outcome's row, which is zero."""
+        parents = self.structure.parents[self.levels] if self.structure.nested else np.zeros(1, int)
+        blocks, block = np.unique(parents, return_inverse=True)
+        slots = self.slots[:, self.uncertain].T
+        return posterior.block_covariance(blocks)[slots[:, None], slots[None], block]
 
-    def contrast(self, weights: np.ndarray) -> np.ndarray:
-        """What takes each level's summary rows to its own estimate of the weighted effects, or NaN if it has none."""
-        triangles = self.products.triangles[:, :, self.pattern].transpose(2, 0, 1)
-        found = weights @ np.linalg.pinv(triangles)
-        estimable = np.abs(np.vecmat(found, triangles) - weights).max(axis=1) <= 1e-8 * np.abs(weights).max()
-        return np.where(estimable[:, None], found, np.nan)[:, None]
+    def _without_remainder(
+        self, weight: np.ndarray, x: np.ndarray, covariance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Step 1: the new m and V, what it adds to the log predictive density, and the trace of VF."""
+        own, covariance = self.uncertain, np.ascontiguousarray(covariance.transpose(2, 3, 0, 1))
+        gradient = x @ self.remainder[:, :, own] * weight[:, None]
+        leverage = covariance @ self.remainder[:, None, own, own] * weight[:, None, None]
+        identity = np.eye(leverage.shape[-1])
+        sign, log_determinant = np.linalg.slogdet(identity - leverage)
+        # Many moderate leverages make a small determinant too, so the test is on the growth of the variances.
+        usable = sign > 0
+        without = np.linalg.solve(np.where(usable[..., None, None], identity - leverage, identity), covariance)
+        grown = LEAST_SHARE * np.einsum("...ii->...i", without) > np.einsum("...ii->...i", covariance)
+        without[~usable | grown.any(axis=-1)] = np.nan
+        move, moved = np.matvec(without, gradient), np.broadcast_to(x, (len(self.levels), *x.shape[1:])).copy()
+        moved[:, :, own] += move
+        gain = (log_determinant - np.vecdot(gradient, move)) / 2
+        return moved, without.transpose(2, 3, 0, 1), gain, np.trace(leverage, axis1=2, axis2=3)
 
     def score(
-        self, spreads: Spreads, shared: np.ndarray, solution: BlockCholesky | None, contrast: np.ndarray | None
+        self,
+        spreads: Spreads,
+        shared: np.ndarray,
+        posterior: SharedPosterior | None,
+        weights: np.ndarray | None,
+        included: bool,
     ) -> tuple[np.ndarray, ...]:
-        """The first four fields of a ``Score`` (levels, points), and the standard coefficients without each level."""
-        predictive, precision, misfit, gradient = self._fit(spreads, shared)
-        _, first, pattern = np.unique(self.pattern, return_index=True, return_inverse=True)
-        expected, noise = predictive, np.linalg.inv(precision[first])[pattern]
-        coefficients = np.broadcast_to(
-            shared[self.products.coefficients].T, (*predictive.shape, len(self.products.basis))
-        )
-        if solution is not None:
-            own, covariance = self.uncertain, self._covariance(solution)
-            summaries, gradient = self.summaries[:, None, :, own], gradient[:, :, own]
-            information = self.remainder[:, None, own, own] * spreads.weight[:, None, None]
-            leverage = covariance @ (information + summaries.swapaxes(2, 3) @ precision @ summaries)
-            identity = np.eye(leverage.shape[-1])
-            sign, log_determinant = np.linalg.slogdet(identity - leverage)
-            # Many moderate leverages make a small determinant too, so the test is on the growth of the variances.
-            usable = sign > 0
-            without = np.linalg.solve(np.where(usable[..., None, None], identity - leverage, identity), covariance)
-            grown = LEAST_SHARE * np.einsum("...ii->...i", without) > np.einsum("...ii->...i", covariance)
-            without[~usable | grown.any(axis=-1)] = np.nan
-            move = np.matvec(without, gradient)
-            expected = predictive - np.trace(leverage, axis1=2, axis2=3) / 2
-            predictive = predictive + (log_determinant - np.vecdot(gradient, move)) / 2
-            misfit = misfit + np.matvec(summaries, move)
-            noise = noise + summaries @ without @ summaries.swapaxes(2, 3)
-            coefficients = coefficients + move[:, :, move.shape[2] - coefficients.shape[2] :]
-        return predictive, expected, *self._tails(-misfit, noise, contrast), coefficients
+        """The first four fields of a ``Score``, and a stack of the standard coefficients without each level.
 
-    def _tails(self, residual: np.ndarray, noise: np.ndarray, contrast: np.ndarray | None) -> tuple[np.ndarray, ...]:
-        """Of a contrast of the level's summary rows, or of all of them together."""
+        The tails are those of the level's own estimate of its effects with these ``weights``, or of all its effects.
+        A level that is not ``included`` in the posterior must have no remainder but the outcome's.
+        """
+        x, count = shared[self.unknowns].mT, len(self.products.basis)
+        whitener, z, rest = self._fit(spreads, x)
+        expected, contrast = rest - squared_length(z) / 2, self._contrast(whitener, weights)
+        if posterior is None:
+            return expected, expected, *self._tails(z, contrast), x.T[-1 - count : -1].mT
+
+        covariance = self._covariance(posterior)
+        loadings = product(whitener, self.summaries[:, self.uncertain, :, None])
+        cross = product(loadings, covariance)
+        leverage = product(cross, transposed(loadings))
+        expected = expected - np.trace(leverage) / 2
+        if self.remainder.shape[1] > 1:
+            x, covariance, gain, trace = self._without_remainder(spreads.weight, x, covariance)
+            rest, expected, z = rest + gain, expected - trace / 2, apply(whitener, self._misfit(x))
+            cross = product(loadings, covariance)
+            leverage = product(cross, transposed(loadings))
+
+        # The coefficients' uncertainty takes from an included level's variance, and adds to a new one's.
+        sign, coefficients = -1 if included else 1, x.T[-1 - count : -1].mT
+        with np.errstate(invalid="ignore", divide="ignore"):
+            inverse, log_determinant = inverse_cholesky(sign * leverage)
+        z = apply(inverse, z) + np.where(log_determinant > np.log(LEAST_SHARE), 0, np.nan)
+        distance = squared_length(z)
+        if included:
+            coefficients = coefficients + apply(
+                transposed(cross[:, cross.shape[1] - count :]), apply(transposed(inverse), z)
+            )
+        # The contrast is moved to the coordinates in which z is standard normal.
+        if contrast is not None:
+            contrast = apply(inverse, contrast) if included else _solve_transposed(inverse, contrast)
+        return rest - (distance + sign * log_determinant) / 2, expected, *self._tails(z, contrast), coefficients
+
+    def _contrast(self, whitener: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+        """What takes z to each level's own estimate of the weighted effects, or NaN if it has none."""
+        if weights is None:
+            return None
+        lower, wanted = transposed(self.triangles[..., None]), weights[:, None, None]
+        found = solve_lower(lower, wanted)
+        estimable = np.abs(apply(lower, found) - wanted).max(axis=0) <= 1e-8 * np.abs(weights).max()
+        return _solve_transposed(whitener, np.where(estimable, found, np.nan)[:, self.pattern])
+
+    def _tails(self, z: np.ndarray, contrast: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Of a contrast of standard normal misfits, or of all of them together."""
         if contrast is None:
-            distance = np.vecdot(residual, np.linalg.solve(noise, residual[..., None])[..., 0])
-            return np.full_like(distance, np.nan), special.chdtrc(self.products.ranks[self.pattern, None], distance)
-        z = np.vecdot(contrast, residual) / np.sqrt(np.vecdot(contrast, np.matvec(noise, contrast)))
-        return special.ndtr(z), special.ndtr(-z)
+            ranks = self.products.ranks[self.products.pattern[self.levels], None]
+            return np.full(z.shape[1:], np.nan), special.chdtrc(ranks, squared_length(z))
+        score = (contrast * z).sum(axis=0) / np.sqrt(squared_length(contrast))
+        return special.ndtr(-score), special.ndtr(score)
+
+
+def _solve_transposed(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Back substitution with the transpose, which is lower triangular again once its rows and columns are reversed."""
+    return solve_lower(transposed(lower)[::-1, ::-1], vector[::-1])[::-1]
 
 
 def cavity(mean: np.ndarray, covariance: np.ndarray, prior_cholesky: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,14 +1,12 @@
 """The cross-products of a regression with normal outcomes, after which its rows are not needed again.
 
-Everything is in standard units. The outcome is its residual from least squares, over ``unit``. The coefficients'
-columns are orthogonal, each factor's columns are in its population's basis, and each row is divided by its known sd.
-
 The rows of each level of the largest factor are rotated so that its own columns become a small triangle R. The level
 then amounts to a few *summary rows*, R b + T x = noise, and a remainder that does not involve its effects b. Here x
 holds the *shared* unknowns: the other factors' effects, the coefficients, and a last entry of −1 for the outcome.
 Keeping the two parts separate avoids the subtraction that loses digits when groups differ far more than rows do.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -16,9 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from hiermodels.data.regression import INTERCEPT, Factor, Regression
 from hiermodels.maths import arrays
-from hiermodels.priors import Normal, Prior
 
 
 class FactorEffects(NamedTuple):
@@ -46,82 +42,105 @@ def level_columns(levels: np.ndarray, weights: np.ndarray, start: int, width: in
     return sparse.csr_array((weights.flatten(), columns.ravel(), size * np.arange(rows + 1)), shape=(rows, width))
 
 
-class CrossProducts:
-    """The standardised model.
+class LevelProducts(NamedTuple):
+    """The cross-products of some levels of the largest factor, each on the shared unknowns that its rows touch.
+
+    Attributes:
+        unknowns: Those, with shape (levels or 1, width): padding, any sampled effects, and then the rest by slot. The
+            outcome stands in as padding, with a column of zeros.
+        summaries: T, with shape (effects, width, levels).
+        remainder: With shape (levels, width, width), or (levels, 1, 1) if only the outcome has any.
+    """
+
+    unknowns: np.ndarray
+    summaries: np.ndarray
+    remainder: np.ndarray
+
+
+class CrossProducts(ABC):
+    """A model in standard units. A subclass's constructor sets the attributes.
 
     Attributes:
         unit, origin, basis: The coefficients are origin + unit · basis · γ, with γ the standard ones.
-        prior: The coefficients' prior as rows: prior · (γ, −1) is standard normal.
+        bases: By factor, its effects are unit · basis times the standard ones.
+        prior, prior_log_sds: The coefficients' prior as rows, so that prior · (γ, −1) is standard normal; and the sum
+            of the logs of its sds.
+        has_sigma: Whether sigma is unknown. Otherwise the standard rows have an sd of one.
         largest, others: The factors, by falling count of levels.
+        row_counts, log_constants: For each level of the largest, its rows and the constant in their log density.
         triangles, pattern: The distinct R, with shape (effects, effects, patterns), and each level's position there.
-        summaries: T, with a row for each effect of each level of the largest factor.
-        columns, effect_columns: The standard rows of (coefficients, outcome), and of the other factors.
-        own_axes: Orthonormal columns that span the largest factor's.
+        column_summaries: T on the *columns*, which are the coefficients and the outcome: (effects, columns, levels).
+        remainder: The remainder's cross-products of every shared unknown with the columns.
+        effect_summaries, effect_products: With other factors, T on their effects, and those effects' cross-products.
     """
 
-    def __init__(self, regression: Regression, bases: Mapping[str, np.ndarray], priors: Mapping[str, Prior]) -> None:
-        self.regression, self.bases = regression, bases
-        self._standardise(priors)
-        largest, *others = sorted(regression.factors, key=lambda factor: -len(factor.labels))
-        self.largest, self.others, self.effect_count = _term(largest, 0), [], 0
-        for factor in others:
-            self.others.append(_term(factor, self.effect_count))
-            self.effect_count += self.others[-1].total
-        self.width = self.effect_count + self.columns.shape[1]
-        self.coefficients = slice(self.effect_count, self.width - 1)
+    unit: float
+    origin: np.ndarray
+    basis: np.ndarray
+    bases: Mapping[str, np.ndarray]
+    prior: np.ndarray
+    prior_log_sds: float
+    has_sigma: bool
+    largest: FactorEffects
+    others: list[FactorEffects]
+    effect_count: int
+    row_counts: np.ndarray
+    log_constants: np.ndarray
+    column_summaries: np.ndarray
+    remainder: np.ndarray
+    effect_summaries: sparse.csr_array
+    effect_products: sparse.csr_array
 
-        self.effect_columns = sparse.csr_array((len(self.columns), self.effect_count))
-        for factor, term in zip(others, self.others, strict=True):
-            self.effect_columns += level_columns(factor.codes, self._scaled(factor), term.start, self.effect_count)
-        axes, triangles = _orthogonalise(self._scaled(largest), largest.codes, self.largest.levels)
-        self.own_axes = level_columns(largest.codes, axes, 0, self.largest.total)
-        first, self.pattern = arrays.distinct_rows([_rounded(triangles).transpose(2, 0, 1)])
+    def _find_patterns(self, triangles: np.ndarray, *keys: np.ndarray) -> None:
+        """Levels with equal ``keys`` share one R."""
+        first, self.pattern = arrays.distinct_rows(keys)
         self.triangles, self.pattern_counts = triangles[:, :, first], np.bincount(self.pattern).astype(float)
 
-        self._effect_summaries = sparse.csr_array(self.own_axes.T @ self.effect_columns)
-        summaries = self.own_axes.T @ self.columns
-        self.summaries = sparse.hstack([self._effect_summaries, sparse.csr_array(summaries)], format="csr")
-        remainder = self.own_axes @ -summaries
-        remainder += self.columns
-        self.remainder = np.vstack([self.effect_columns.T @ remainder, remainder.T @ remainder])
-        self.effect_products = sparse.csr_array(self.effect_columns.T @ self.effect_columns)
+    @abstractmethod
+    def without_priors(self) -> "CrossProducts":
+        """The same data, with flat priors on the coefficients."""
 
-    def _standardise(self, priors: Mapping[str, Prior]) -> None:
-        regression, count = self.regression, len(self.regression.coefficients)
-        outcome = regression.outcome - (0.0 if regression.offset is None else regression.offset)
-        table = np.column_stack([regression.columns, outcome])
-        # Each row of ``restore`` gives one of the user's coefficients from (centred coefficients, −1).
-        restore = np.eye(count, count + 1)
-        if INTERCEPT in regression.coefficients:
-            restore[0, 1:] = -table[:, 1:].mean(axis=0)
-            table[:, 1:] += restore[0, 1:]
-        noise = np.full(len(table), table[:, -1].std() or 1) if regression.size is None else np.sqrt(regression.size)
-        table /= noise[:, None]
-        normal = [
-            (i, prior) for i, name in enumerate(regression.coefficients) if isinstance(prior := priors[name], Normal)
-        ]
-        prior_rows = np.zeros((len(normal), count + 1))
-        for row, (i, prior) in zip(prior_rows, normal, strict=True):
-            row[:] = restore[i] / prior.sigma
-            row[-1] += prior.mu / prior.sigma
-        self.prior_log_sds = float(sum(np.log(prior.sigma) for _, prior in normal))
+    @abstractmethod
+    def widths(self, levels: np.ndarray) -> np.ndarray:
+        """How many shared unknowns the rows of each level touch."""
 
-        # The priors take part, so that a very tight one does not swamp the digits of the other coefficients.
-        blocks = [np.linalg.qr(table[rows], mode="r") for rows in arrays.chunks(len(table), min(count + 1, 64))]
-        triangle = np.linalg.qr(np.vstack([prior_rows, *blocks]), mode="r")[:count]
-        inverse = linalg.solve_triangular(triangle[:, :count], np.eye(count))
-        fit = np.append(inverse @ triangle[:, -1], -1)
-        self.unit = float(np.sqrt(np.mean((table @ fit * noise) ** 2) + np.mean(_known(regression))) or 1)
-        self.row_scale = np.ones(len(table)) if regression.size is None else self.unit / noise
-        change = np.column_stack([np.vstack([inverse * np.sqrt(len(table)), np.zeros(count)]), -fit])
-        if regression.size is None:
-            change[:, :-1] *= self.unit / noise[0]
-            table *= noise[0] / self.unit
-        self.columns, self.prior = table @ change, prior_rows @ change
-        self.origin, self.basis = restore @ fit, restore @ change[:, :-1] / self.unit
+    @abstractmethod
+    def of_levels(self, levels: np.ndarray, slots: np.ndarray) -> LevelProducts:
+        """``slots`` gives the order in which the shared unknowns are eliminated, with −1 for those that are sampled."""
 
-    def _scaled(self, factor: Factor) -> np.ndarray:
-        return factor.columns @ self.bases[factor.name] * self.row_scale[:, None]
+    @property
+    def column_count(self) -> int:
+        return len(self.basis) + 1
+
+    @property
+    def width(self) -> int:
+        """The count of shared unknowns."""
+        return self.effect_count + self.column_count
+
+    @property
+    def coefficients(self) -> slice:
+        return slice(self.effect_count, self.width - 1)
+
+    @cached_property
+    def row_count(self) -> int:
+        return int(self.row_counts.sum())
+
+    @property
+    def stacked_column_summaries(self) -> np.ndarray:
+        return self.column_summaries.transpose(2, 0, 1).reshape(-1, self.column_count)
+
+    @cached_property
+    def summaries(self) -> sparse.csr_array:
+        """All of T, with a row for each effect of each level of the largest factor."""
+        return sparse.hstack([self.effect_summaries, sparse.csr_array(self.stacked_column_summaries)], format="csr")
+
+    def triangles_of(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+        """The R that these levels need, and an index that takes a stack over those to the levels, or broadcasts."""
+        if len(self.pattern_counts) == 1:
+            return self.triangles, slice(None)
+        if 2 * len(self.pattern_counts) < len(levels):
+            return self.triangles, self.pattern[levels]
+        return self.triangles[:, :, self.pattern[levels]], slice(None)
 
     @cached_property
     def ranks(self) -> np.ndarray:
@@ -130,7 +149,7 @@ class CrossProducts:
 
     def effect_remainder(self, kept: np.ndarray) -> sparse.coo_array:
         """The remainder's cross-products among some of the other factors' effects."""
-        total, summaries = self.effect_products[kept][:, kept], self._effect_summaries[:, kept]
+        total, summaries = self.effect_products[kept][:, kept], self.effect_summaries[:, kept]
         found, sizes = sparse.coo_array(total - summaries.T @ summaries), np.sqrt(total.diagonal())
         found.data[np.abs(found.data) < 1e-13 * sizes[found.row] * sizes[found.col]] = 0
         found.eliminate_zeros()
@@ -139,7 +158,7 @@ class CrossProducts:
     def remainder_times(self, x: np.ndarray) -> np.ndarray:
         """The remainder's cross-products times a vector of shared unknowns, without forming them."""
         effects, rest = x[: self.effect_count], x[self.effect_count :]
-        among = self.effect_products @ effects - self._effect_summaries.T @ (self._effect_summaries @ effects)
+        among = self.effect_products @ effects - self.effect_summaries.T @ (self.effect_summaries @ effects)
         return np.concatenate([among + self.remainder[: self.effect_count] @ rest, x @ self.remainder])
 
     def user_coefficients(self, standard: np.ndarray) -> np.ndarray:
@@ -147,33 +166,3 @@ class CrossProducts:
 
     def standard_coefficients(self, coefficients: np.ndarray) -> np.ndarray:
         return linalg.solve_triangular(self.basis, (coefficients - self.origin).T / self.unit).T
-
-
-def _known(regression: Regression) -> np.ndarray:
-    return np.zeros(1) if regression.size is None else regression.size
-
-
-def _term(factor: Factor, start: int) -> FactorEffects:
-    return FactorEffects(factor.name, len(factor.effects), len(factor.labels), start, factor.codes)
-
-
-def _orthogonalise(columns: np.ndarray, codes: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gram–Schmidt within every level at once. A column that adds nothing in a level gets a row of zeros in R."""
-    size = columns.shape[1]
-    axes, triangles = np.zeros((size, len(codes))), np.zeros((size, size, levels))
-    for j, column in enumerate(columns.T):
-        negligible = 1e-13 * np.sqrt(np.bincount(codes, column**2, levels))
-        for i in [*range(j), *range(j)]:  # The second pass removes the first one's rounding.
-            along = np.bincount(codes, axes[i] * column, levels)
-            triangles[i, j] += along
-            column = column - axes[i] * along[codes]
-        triangles[j, j] = np.sqrt(np.bincount(codes, column**2, levels))
-        triangles[:, j] *= np.abs(triangles[:, j]) > negligible
-        axes[j] = column / np.where(triangles[j, j] > 0, triangles[j, j], np.inf)[codes]
-    return axes.T, triangles
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """Without the last few bits, in which sums of the same numbers in another order differ."""
-    fraction, exponent = np.frexp(values)
-    return np.ldexp(np.round(fraction * 2.0**44), exponent) + 0.0

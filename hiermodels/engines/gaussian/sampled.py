@@ -26,6 +26,7 @@ from hiermodels.engines.gaussian.products import FactorEffects
 from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
 from hiermodels.engines.gaussian.stacks import (
     apply,
+    identity_like,
     inverse_cholesky,
     posterior_scale,
     product,
@@ -33,7 +34,6 @@ from hiermodels.engines.gaussian.stacks import (
     transposed,
 )
 from hiermodels.maths import arrays, newton
-from hiermodels.maths.matrices import identity_like
 from hiermodels.parameters import Parameters, Points, take
 from hiermodels.populations.correlated import CorrelatedNormal
 
@@ -216,7 +216,7 @@ class PartlySampled(GaussianIntegrator):
         def gradient(z: np.ndarray) -> np.ndarray:
             """Of minus the log posterior in z, with everything else integrated out. It is linear in z."""
             effects = self._effects(plain, spreads, z.reshape(1, -1))[0]
-            shared = BlockCholesky(self.solver, spreads, effects).shared()
+            shared = BlockCholesky(self.solver, spreads, effects).posterior().shared()
             misfit = _flat([apply(precision, _stacked(products.largest, products.summaries @ shared))])
             data = spreads.weight * products.remainder_times(shared[:, 0])[:, None] + products.summaries.T @ misfit
             parts = zip(levels, self._split(data[self.structure.sampled_effects]), self._split(z), strict=True)
@@ -269,7 +269,7 @@ class PartlySampled(GaussianIntegrator):
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
         from hiermodels.engines.gaussian import kernel, sampled_kernel
 
-        variances = kernel.variance_vector(kernel_inputs.cholesky_entries(self.population, values), values)
+        variances = kernel.variance_vector(self.population.entries(values), values)
         return sampled_kernel.likelihood(variances, values["free"], inputs)
 
 

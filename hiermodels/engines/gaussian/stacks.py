@@ -6,21 +6,46 @@
 import numpy as np
 from scipy.linalg import lapack
 
+# From this many multiplications, BLAS on each pair of matrices in turn is quicker than NumPy on all of them at once.
+LARGE = 48
+
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if right.shape[2] == 1 and left.shape[0] * right.shape[0] * right.shape[1] >= LARGE:
+        return (left.transpose(3, 0, 2, 1) @ right.transpose(3, 2, 0, 1)).transpose(1, 3, 2, 0)
     return np.einsum("iklp,kjlp->ijlp", left, right)
 
 
 def apply(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return np.einsum("iklp,klp->ilp", matrix, vector)
+    return product(vector[None], transposed(matrix))[0]
 
 
 def transposed(matrix: np.ndarray) -> np.ndarray:
     return matrix.swapaxes(0, 1)
 
 
-def inverse_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of the lower Cholesky factor of I + matrix, and the log determinant of I + matrix."""
+def squared_length(vector: np.ndarray) -> np.ndarray:
+    return np.einsum("klp,klp->lp", vector, vector)
+
+
+def identity_like(matrix: np.ndarray) -> np.ndarray:
+    return np.eye(len(matrix))[:, :, None, None]
+
+
+def solve_lower(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Forward substitution. An unknown whose pivot is zero is set to zero."""
+    found: list[np.ndarray] = []
+    for i, row in enumerate(lower):
+        rest = vector[i] - sum(entry * known for entry, known in zip(row, found, strict=False))
+        found.append(rest / np.where(row[i] == 0, np.inf, row[i]))
+    return np.array(found)
+
+
+def inverse_cholesky(matrix: np.ndarray, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of the lower Cholesky factor of I + matrix, and the log determinant of I + matrix.
+
+    If that determinant is ``known``, the last pivot follows from it, with no subtraction.
+    """
     size = len(matrix)
     inverse, determinant = np.zeros(matrix.shape), np.ones(matrix.shape[2:])
     lower: dict[tuple[int, int], np.ndarray] = {}
@@ -28,6 +53,8 @@ def inverse_cholesky(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for j in range(i):
             lower[i, j] = (matrix[i, j] - sum(lower[i, k] * lower[j, k] for k in range(j))) * inverse[j, j]
         pivot = matrix[i, i] + (1 - sum(lower[i, k] ** 2 for k in range(i)))
+        if known is not None and i == size - 1:
+            pivot = known / determinant
         determinant *= pivot
         inverse[i, i] = 1 / np.sqrt(pivot)
         for j in range(i):
@@ -46,13 +73,43 @@ def scaled_triangles(triangles: np.ndarray, cholesky: np.ndarray) -> np.ndarray:
     return triangles.transpose(0, 2, 1)[:, None] @ transposed(cholesky[:, :, 0])
 
 
+def small_determinant(triangles: np.ndarray, cholesky: np.ndarray) -> np.ndarray:
+    """det(I + RΛΛ'R') for one or two effects, as a sum of squares, with shape (levels, points)."""
+    if len(triangles) == 1:
+        return 1 + triangles[0, 0, :, None] ** 2 * cholesky[0, 0] ** 2
+    ((r11, r12), (_, r22)), ((a, _), (c, d)) = triangles[..., None], cholesky
+    return 1 + (r11 * a + r12 * c) ** 2 + r22**2 * (c * c + d * d) + r12**2 * d**2 + (r11 * r22) ** 2 * (a * d) ** 2
+
+
+def summary_whitener(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """H, which whitens a level's summary rows with its effects integrated out, and the log determinant that it adds."""
+    relative = cholesky * np.sqrt(weight)
+    scaled = scaled_triangles(triangles, relative)
+    known = small_determinant(triangles, relative) if len(triangles) == 2 else None
+    inverse, log_determinant = inverse_cholesky(product(scaled, transposed(scaled)), known)
+    inverse *= np.sqrt(weight)
+    return inverse, log_determinant
+
+
 def summary_precision(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The precision of a level's summary rows with its effects integrated out, and the log determinant that it adds."""
-    scaled = scaled_triangles(triangles, cholesky * np.sqrt(weight))
-    inverse, log_determinant = inverse_cholesky(product(scaled, transposed(scaled)))
-    precision = product(transposed(inverse), inverse)
-    precision *= weight
-    return precision, log_determinant
+    """P = H'H, and the same log determinant."""
+    whitener, log_determinant = summary_whitener(triangles, cholesky, weight)
+    return product(transposed(whitener), whitener), log_determinant
+
+
+def effects_given_shared(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A scale and a gain: given the shared unknowns x, a level's effects are scale · noise − gain · T x."""
+    relative = cholesky * np.sqrt(weight)
+    scaled = scaled_triangles(triangles, relative)
+    known = small_determinant(triangles, relative) if len(triangles) == 2 else None
+    inverse = inverse_cholesky(product(transposed(scaled), scaled), known)[0]
+    scale = product(cholesky, transposed(inverse))
+    if known is None:
+        return scale, product(scale, product(inverse, transposed(scaled))) * np.sqrt(weight)
+    # By the adjugate, which keeps its digits however far apart the two spreads are.
+    (r11, r12), (zero, r22) = triangles[..., None]
+    adjugate = np.array([[r22, -r12], [zero, r11]]) * (r11 * r22) * (relative[0, 0] * relative[1, 1]) ** 2
+    return scale, (product(relative, transposed(scaled)) + adjugate) / known
 
 
 def cholesky_or_nan(matrices: np.ndarray) -> np.ndarray:
