@@ -1,4 +1,4 @@
-"""Sufficient statistics for one level of groups, which the closed-form integrators keep to themselves."""
+"""Sufficient statistics for one level of groups, as the classic models keep them."""
 
 from functools import cached_property
 

@@ -13,8 +13,8 @@ from hiermodels.data.labels import as_text
 from hiermodels.data.layout import Effect, Fitted
 from hiermodels.data.one_level import OneLevel, RowSize
 from hiermodels.data.query import GROUP
-from hiermodels.engines.closed_form.least_squares import LeastSquares
-from hiermodels.engines.closed_form.shapes import Lines
+from hiermodels.engines.gaussian import own_fits
+from hiermodels.engines.gaussian.classic import EffectNames
 from hiermodels.engines.statistics import Stats
 from hiermodels.errors import DataError
 from hiermodels.hierarchies.normal import NormalHierarchy
@@ -32,10 +32,15 @@ class LinearGrowth(NormalHierarchy):
             raise DataError(
                 f"Column {data.names['time']!r} is constant, so there is no slope. Use normal_normal(value=)."
             )
-        highest_rho = 1.0 if isinstance(priors, str) or "rho" not in priors else min(priors["rho"].support[1], 1)
-        shape, stats = Lines(options["correlated"], highest_rho), self._statistics()
-        self.layout = self._layout(shape, stats)
-        self._integrate(LeastSquares(shape, stats | {"design": self.layout.matrix}, data.values["value"], None), priors)
+        self.names = EffectNames(
+            effects=("intercept", "slope"),
+            centres=("mu_intercept", "mu_slope"),
+            spreads=("tau_intercept", "tau_slope"),
+            correlations=("rho",) if options["correlated"] else (),
+        )
+        stats = self._statistics()
+        self.layout = self._layout(stats)
+        self._integrate(own_fits.OwnFits(stats | {"design": self.layout.matrix}, data.values["value"], None), priors)
 
     def _centred_times(self) -> tuple[np.ndarray, np.ndarray]:
         """Each group's mean time, and each row's distance from it: exactly zero where a group has one time."""
@@ -59,7 +64,7 @@ class LinearGrowth(NormalHierarchy):
             "within": data.sum((centred - slope[data.codes] * time) ** 2),
         }
 
-    def _layout(self, shape: Lines, stats: Stats) -> OneLevel:
+    def _layout(self, stats: Stats) -> OneLevel:
         data, ones = self.data, np.ones(len(self.data.codes))
         value, time = data.names["value"], data.names["time"]
         start, rate = f"{value} at {time} {self._origin_text}", f"{value} per {'day' if data.dated else time}"
@@ -74,7 +79,7 @@ class LinearGrowth(NormalHierarchy):
             ],
             fitted=Fitted("value", data.values["value"], ones, data.codes, since_origin),
             columns={"n": stats["rows"].astype(np.int64)},
-            observed=partial(shape.observed, stats),
+            observed=partial(own_fits.observed, stats),
             row_size=RowSize({"time": (time, TIME)}),
             origin=self.origin,
         )
@@ -91,7 +96,7 @@ class LinearGrowth(NormalHierarchy):
         value, time = self.data.names["value"], self.data.names["time"]
         line = f"{value}[i] ~ Normal(intercept[j] + slope[j] · ({time}[i] - {self._origin_text}), sigma²)"
         centre = "(mu_intercept, mu_slope)" + (" + x[j]·coefficient" if self.layout.covariates else "")
-        correlation = "rho" if self.fits.shape.correlations else "0"
+        correlation = "rho" if self.names.correlations else "0"
         population = {
             "partial": f"~ Normal({centre}; sds tau_intercept, tau_slope; correlation {correlation})",
             "complete": f"= {centre}",
@@ -104,9 +109,28 @@ class LinearGrowth(NormalHierarchy):
         ]
 
     def joint_graph(self, observed: bool) -> Any:
-        from hiermodels.graphs import joint
-        from hiermodels.hierarchies import joint_normal
+        import pymc as pm
 
+        from hiermodels.graphs import hyperpriors, joint
+        from hiermodels.hierarchies.normal_variables import bivariate_normal_lines, centres, separate_effects
+
+        rows = self.layout.fitted
         with joint.model(self) as graph:
-            joint_normal.linear_growth(self, observed)
+            values = hyperpriors.variables(self.parameters, list(self.parameters.sampled))
+            if not self.pooling.has_centre:
+                intercept, slope = separate_effects(self)
+            else:
+                mu = pm.math.stack(centres(self), axis=-1)
+                if self.pooling.has_spread:
+                    tau, rho = pm.math.stack([values["tau_intercept"], values["tau_slope"]]), values.get("rho", 0.0)
+                    line = bivariate_normal_lines(mu, tau, rho, self)
+                else:
+                    line = mu + np.zeros((len(self.data.labels), 2))
+                intercept = pm.Deterministic("intercept", line[:, 0], dims="group")
+                slope = pm.Deterministic("slope", line[:, 1], dims="group")
+            time = rows.weights[:, 1]
+            mean = intercept[rows.levels] + slope[rows.levels] * time
+            joint.linear_predictor(mean, "row")
+            if observed:
+                pm.Normal("value", mean, values["sigma"], observed=rows.outcome, dims="row")
         return graph

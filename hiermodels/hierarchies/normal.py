@@ -12,10 +12,9 @@ from hiermodels.data.dataset import Dataset
 from hiermodels.data.layout import Effect
 from hiermodels.data.one_level import OneLevel
 from hiermodels.data.query import GROUP
-from hiermodels.engines.closed_form import marginal
-from hiermodels.engines.closed_form.conditional import NormalConditional
-from hiermodels.engines.closed_form.least_squares import LeastSquares
-from hiermodels.engines.closed_form.propriety import NormalTails
+from hiermodels.engines.gaussian.classic import ClassicConditional, ClassicIntegrator, EffectNames
+from hiermodels.engines.gaussian.own_fits import OwnFits
+from hiermodels.engines.gaussian.propriety import NormalTails
 from hiermodels.engines.statistics import Statistics
 from hiermodels.engines.tails import Unidentified
 from hiermodels.errors import listing
@@ -34,17 +33,18 @@ def _default(name: str) -> Prior:
 
 
 class NormalHierarchy(Hierarchy):
-    """A subclass sets ``data``, ``pooling`` and ``layout``, and then calls ``_integrate``."""
+    """A subclass sets ``data``, ``pooling``, ``names`` and ``layout``, and then calls ``_integrate``."""
 
     data: Dataset
     layout: OneLevel
-    integrator: marginal.ClosedForm
+    integrator: ClassicIntegrator
+    names: EffectNames
     likelihood = NormalRows()
     can_refit = True
 
-    def _integrate(self, fits: LeastSquares, priors: Given) -> None:
-        shape, design = fits.shape, self.layout.design
-        ranges, slots = marginal.ranges(shape, design, fits.known_sigma), marginal.coefficient_slots(shape, design)
+    def _integrate(self, fits: OwnFits, priors: Given) -> None:
+        names, design = self.names, self.layout.design
+        ranges, slots = names.ranges(design, fits.known_sigma), names.slots(design)
         given = {} if isinstance(priors, str) else dict(priors)
         for name in given.keys() & slots.keys():
             if not isinstance(given[name], Flat | Normal):
@@ -53,10 +53,10 @@ class NormalHierarchy(Hierarchy):
                 )
         chosen = {name: _default(name) for name in ranges} | checked_priors(given, ranges)
         self.fits, self.statistics = fits, Statistics(fits.stats)
-        self.integrator = marginal.ClosedForm(fits, design, chosen, self.pooling)
-        self.conditional = NormalConditional(self.integrator, self.statistics)
+        self.integrator = ClassicIntegrator(fits, names, design, chosen, self.pooling)
+        self.conditional = ClassicConditional(self.integrator, self.statistics)
         self.tails = NormalTails(self.integrator, self.statistics)
-        if not self.pooling.has_centre and (short := shape.rank(fits.stats) < len(shape.effects)).any():
+        if not self.pooling.has_centre and (short := fits.ranks < len(names.effects)).any():
             self.tails = Unidentified("rows at two different times", listing(self.data.labels[short].tolist()))
 
     def suggestion(self, name: str) -> Prior:
@@ -80,7 +80,7 @@ class NormalHierarchy(Hierarchy):
         stats = self.fits.stats
         cure = "give each group's own estimate and standard error to normal_normal(estimate=, se=)"
         return unequal_variance.check(
-            self.layout.labels(self.layout.effect()), stats["within"], stats["rows"] - self.fits.shape.rank(stats), cure
+            self.layout.labels(self.layout.effect()), stats["within"], stats["rows"] - self.fits.ranks, cure
         )
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
@@ -106,11 +106,11 @@ class NormalHierarchy(Hierarchy):
         return np.nanmin(estimate - margin), np.nanmax(estimate + margin)
 
     def without(self, level: int) -> Others | None:
-        fits = LeastSquares(self.fits.shape, self.statistics.without(level), self.fits.outcome, self.fits.known_sigma)
-        others = marginal.ClosedForm(fits, self.layout.design, self.parameters.priors, self.pooling)
+        fits = OwnFits(self.statistics.without(level), self.fits.outcome, self.fits.known_sigma)
+        others = ClassicIntegrator(fits, self.names, self.layout.design, self.parameters.priors, self.pooling)
         if NormalTails(others, self.statistics).cause:
             return None
-        return Others(others, NormalConditional(others, self.statistics))
+        return Others(others, self.conditional)
 
     def indispensable(self, levels: np.ndarray) -> np.ndarray:
         return np.full(len(levels), len(self.data.labels) < FEW_GROUPS + len(self.layout.design.terms))

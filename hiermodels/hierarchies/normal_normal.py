@@ -14,8 +14,8 @@ from hiermodels.data.dataset import POSITIVE, Dataset, Kind
 from hiermodels.data.layout import Effect, Fitted
 from hiermodels.data.one_level import OneLevel, RowSize
 from hiermodels.data.query import GROUP
-from hiermodels.engines.closed_form.least_squares import LeastSquares
-from hiermodels.engines.closed_form.shapes import Means
+from hiermodels.engines.gaussian import own_fits
+from hiermodels.engines.gaussian.classic import EffectNames
 from hiermodels.engines.statistics import Stats
 from hiermodels.engines.tabulated.estimates import NormalEstimates
 from hiermodels.errors import DataError, listing
@@ -81,7 +81,7 @@ def layout(data: Dataset, stats: Stats) -> OneLevel:
         [Effect("theta", GROUP, (1.0,), names[role], links.IDENTITY, "mu", "tau")],
         fitted=Fitted(role, data.values[role], size, data.codes, np.ones((len(size), 1)), by_group=not raw),
         columns=columns,
-        observed=partial(Means().observed, stats),
+        observed=partial(own_fits.observed, stats),
         row_size=RowSize() if raw else RowSize(errors, _standard_errors),
         size_label=size_label,
     )
@@ -89,6 +89,7 @@ def layout(data: Dataset, stats: Stats) -> OneLevel:
 
 class NormalNormal(NormalHierarchy):
     name, title = "normal_normal", "Normal-normal"
+    names = EffectNames(effects=("theta",), centres=("mu",), spreads=("tau",))
 
     def __init__(self, data: Dataset, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
         self.data, self.pooling, self.raw = data, pooling, "value" in data.values
@@ -96,7 +97,7 @@ class NormalNormal(NormalHierarchy):
         self.layout = layout(data, stats)
         stats = stats | {"design": self.layout.matrix}
         known_sigma = options.get("sigma") if self.raw else 1.0
-        self._integrate(LeastSquares(Means(), stats, self.layout.fitted.outcome, known_sigma), priors)
+        self._integrate(own_fits.OwnFits(stats, self.layout.fitted.outcome, known_sigma), priors)
 
     @classmethod
     def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
@@ -119,7 +120,8 @@ class NormalNormal(NormalHierarchy):
         return super().heterogeneity() | {"I2": Measure(i_squared)}
 
     def weights(self, points: Points, levels: np.ndarray) -> np.ndarray:
-        return self.integrator.precision(points, self.statistics.at(levels))[0][0, 0]
+        variances = points["tau"][:, None] ** 2 + points["sigma"][:, None] ** 2 / self.fits.stats["size"][levels]
+        return self.pooling.has_centre / variances
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
         if self.raw:
@@ -142,11 +144,29 @@ class NormalNormal(NormalHierarchy):
         ]
 
     def joint_graph(self, observed: bool) -> Any:
-        from hiermodels.graphs import joint
-        from hiermodels.hierarchies import joint_normal
+        import pymc as pm
 
+        from hiermodels.graphs import hyperpriors, joint
+        from hiermodels.hierarchies.normal_variables import ConditionalMean, centres, separate_effects
+
+        rows, stats = self.layout.fitted, self.fits.stats
         with joint.model(self) as graph:
-            joint_normal.normal_normal(self, observed)
+            values = hyperpriors.variables(self.parameters, list(self.parameters.sampled))
+            if not self.pooling.has_centre:
+                (theta,) = separate_effects(self)
+            elif not self.pooling.has_spread:
+                theta = pm.Deterministic("theta", centres(self)[0] + np.zeros(len(self.data.labels)), dims="group")
+            else:
+                (mu,), tau = centres(self), values["tau"]
+                about_mean = ConditionalMean(stats, self.typical("sigma"))
+                theta = pm.Normal("theta", mu, tau, default_transform=about_mean, dims="group")
+            if self.raw:
+                mean, sd, dimension = theta[rows.levels], values.get("sigma", self.fits.known_sigma), "row"
+            else:
+                mean, sd, dimension = theta, rows.size, "group"
+            joint.linear_predictor(mean, dimension)
+            if observed:
+                pm.Normal(rows.name, mean, sd, observed=rows.outcome, dims=dimension)
         return graph
 
 

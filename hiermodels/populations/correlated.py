@@ -15,11 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hiermodels.data.query import GROUP
 from hiermodels.data.regression import Factor
 from hiermodels.parameters import CORRELATION, POSITIVE, Points, Range
+from hiermodels.populations.pooling import Pooling
 from hiermodels.priors import LKJ, Exponential, Prior
 
 CENTRED = " (centred)"
+# No pooling is the limit of an infinite spread, which this many times a typical one reaches to within rounding.
+FLAT_SPREAD = 1e20
 
 
 def rho_name(factor: Factor, first: int, second: int) -> str:
@@ -218,6 +222,50 @@ class CorrelatedNormal:
         values = self.from_roots({name: size * np.eye(len(sds))[None] for name, sds in self.sds.items()})
         values |= self.reported(values | {"free": np.empty((1, 0))})
         return {name: float(value[0]) for name, value in values.items()}
+
+
+class NamedNormal(CorrelatedNormal):
+    """The one or two effects of a classic model, whose spreads and "rho" are sampled just as they are reported.
+
+    ``sizes`` has a typical value of each spread, by name, and ``sigma`` one of the rows' sd.
+
+    Attributes:
+        log_flat_volume: With no pooling, what raises a group's very wide normal density to a flat one.
+    """
+
+    def __init__(self, sizes: Mapping[str, float], sigma: float, priors: Mapping[str, Prior], pooling: Pooling) -> None:
+        super().__init__((), 1.0, {})
+        self.spreads, self.pooling, typical = list(sizes), pooling, np.array([*sizes.values()])
+        self.sampled = {name: priors[name] for name in (*sizes, "rho") if name in priors}
+        self.basis[GROUP] = np.diag(typical / sigma)
+        self.sds[GROUP] = sigma / typical if pooling.has_centre else np.full(len(sizes), sigma)
+        self.log_flat_volume = 0.0 if pooling.has_centre else np.log(np.sqrt(2 * np.pi) * FLAT_SPREAD * typical).sum()
+        if "rho" in priors:
+            self._blocks[GROUP] = [_Block((0, 1), self.spreads, {(0, 1): "rho"})]
+        else:
+            self._blocks[GROUP] = [_Block((i,), [name], {}) for i, name in enumerate(sizes) if name in priors]
+
+    def root_entries(self, factor: str, values: Mapping[str, Any], sds: Any) -> dict[tuple[int, int], Any]:
+        if not self.pooling.has_spread:
+            spread = np.float64(0 if self.pooling.has_centre else FLAT_SPREAD)
+            return {(i, i): spread * sds[i] for i in range(len(sds))}
+        entries = super().root_entries(factor, values, sds)
+        if "1-rho" in values:
+            # This keeps its digits where rho rounds to one. Outside a graph, it is measured from the prior's upper end.
+            gap = values["1-rho"] + (0.0 if "above rho" in values else 1 - self.sampled["rho"].support[1])
+            entries[1, 1] = values[self.spreads[1]] * sds[1] * (gap * (1 + values["rho"])) ** 0.5
+        return entries
+
+    def reported(self, values: Points) -> Points:
+        """Those that the model lacks are zero."""
+        return {name: values.get(name, np.zeros(len(values["free"]))) for name in (*self.spreads, "rho")}
+
+    def from_roots(self, roots: Mapping[str, np.ndarray]) -> Points:
+        values = super().from_roots(roots)
+        return values | ({"rho": values["rho"] * (values[self.spreads[0]] > 0)} if "rho" in values else {})
+
+    def from_reported(self, reported: Mapping[str, Any]) -> Points:
+        return {name: np.atleast_1d(np.asarray(reported[name], float)) for name in self.sampled}
 
 
 def _correlation_prior(names: list[str], given: Mapping[str, Prior]) -> Prior:

@@ -114,17 +114,23 @@ def test_compressed_sums_equal_plain_sums():
         )
 
 
-def test_growth_with_irregular_times_is_compressed_without_loss():
+@pytest.mark.parametrize(
+    "build",
+    [lambda rows: hm.linear_growth(**rows), lambda rows: hm.multilevel(rows, "value ~ time + (time | group)")],
+    ids=["linear_growth", "multilevel"],
+)
+def test_growth_with_irregular_times_is_compressed_without_loss(build):
     rng, group = np.random.default_rng(2), np.arange(10_000).repeat(4)
     time = np.tile(np.arange(4.0), 10_000) + rng.uniform(-0.4, 0.4, len(group))
     value = rng.normal(10, 2, 10_000)[group] + rng.normal(1, 0.3, 10_000)[group] * time + rng.normal(0, 1, len(group))
     seen = rng.random(len(group)) < 0.95
-    hierarchy = hm.linear_growth(value=value[seen], time=time[seen], group=group[seen]).hierarchy
-    assert len(hierarchy.fits.patterns[1]) < 2500
-    points = hierarchy.integrator.points(hierarchy.parameters.constrain(rng.normal(0, [4, 4, 4, 0.3], (8, 4))))
-    group_by_group = hierarchy.conditional.group_log_likelihood(points, np.arange(len(hierarchy.data.labels))).sum(
-        axis=1
-    )
-    assert hierarchy.integrator._solve(points, hierarchy.integrator._prior_matrix)[2] == approx(
-        group_by_group, abs=1e-6, rel=0
-    )
+    rows = {"value": value[seen], "time": time[seen], "group": group[seen]}
+    hierarchy = build(rows).hierarchy
+    integrator, levels = hierarchy.integrator, np.arange(len(np.unique(rows["group"])))
+    assert len(integrator.solver.node_sums.counts) < 2500
+    points = integrator.points(hierarchy.parameters.constrain(rng.normal(0, [4, 4, 4, 0.3], (8, 4))))
+    # Under a flat prior, the marginal density is the likelihood at the best coefficients over their density there.
+    scale = integrator.products.unit * integrator.products.basis @ integrator.solve(points).coefficient_moments()[1]
+    at_best = integrator.log_likelihood(points) - np.linalg.slogdet(np.sqrt(2 * np.pi) * scale)[1]
+    group_by_group = hierarchy.conditional.group_log_likelihood(points, levels).sum(axis=1)
+    assert at_best == approx(group_by_group, abs=1e-6, rel=0)

@@ -1,4 +1,8 @@
-"""Multilevel models with normal outcomes, whose effects and coefficients integrate out by linear algebra."""
+"""Models with normal outcomes, whose effects and coefficients integrate out by linear algebra.
+
+``build`` makes one from a formula's rows, and ``classic`` makes normal-normal and linear growth from each group's own
+fit. Either way the data become ``products``, which ``blocks`` arranges and ``solver`` factorises.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

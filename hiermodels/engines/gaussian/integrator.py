@@ -1,4 +1,4 @@
-"""The posterior of the variance parameters of a multilevel model, with every effect and coefficient integrated out."""
+"""The posterior of the variance parameters of a normal model, with every effect and coefficient integrated out."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -28,15 +28,23 @@ SCALE = "coefficient scale"
 
 
 class GaussianIntegrator(Integrator):
-    """``population`` holds the factors' spreads and correlations, and ``products`` the standardised data."""
+    """``population`` holds the factors' spreads and correlations, and ``products`` the standardised data.
 
-    def __init__(self, structure: BlockStructure, population: CorrelatedNormal, parameters: Parameters) -> None:
+    ``scales`` names a query's coefficients, which are the reported ones times these. By default they are the same.
+    """
+
+    def __init__(
+        self,
+        structure: BlockStructure,
+        population: CorrelatedNormal,
+        parameters: Parameters,
+        scales: Mapping[str, float] | None = None,
+    ) -> None:
         self.structure, self.population, self.parameters = structure, population, parameters
         self.products: CrossProducts = structure.products
         self.solver = Solver(structure)
-        self._positions = {name: i for i, name in enumerate(parameters.coefficients)}
-        # A query's coefficients are the reported ones times these.
-        self._scales = np.ones(len(self._positions))
+        scales = scales or dict.fromkeys(parameters.coefficients, 1.0)
+        self._positions, self._scales = {name: i for i, name in enumerate(scales)}, np.array([*scales.values()])
 
     @property
     def cost(self) -> int:
@@ -156,7 +164,7 @@ class GaussianIntegrator(Integrator):
         values = self.population.from_reported(reported)
         if self.products.has_sigma:
             values["sigma"] = np.atleast_1d(np.asarray(reported["sigma"], float))
-        return values | {"free": np.empty((len(next(iter(values.values()))), 0))}
+        return values | {"free": np.empty((max(map(len, values.values()), default=1), 0))}
 
     def fixed(self, hyperparameters: Mapping[str, float]) -> Points:
         names = list(self.parameters.names)

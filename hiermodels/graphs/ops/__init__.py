@@ -4,9 +4,8 @@ Each is a plain loop, a *kernel*, that returns its result together with its deri
 any kernel, and each other file holds one kernel.
 """
 
-from hiermodels.graphs.ops.coefficients import integrate_coefficients
 from hiermodels.graphs.ops.loop import JIT, Kernel, Loop, Map
 from hiermodels.graphs.ops.rising import _log_rising, log_rising
 from hiermodels.graphs.ops.warp import transported
 
-__all__ = ["JIT", "Kernel", "Loop", "Map", "_log_rising", "integrate_coefficients", "log_rising", "transported"]
+__all__ = ["JIT", "Kernel", "Loop", "Map", "_log_rising", "log_rising", "transported"]

@@ -6,18 +6,18 @@ from math import inf
 import numpy as np
 
 from hiermodels.data.query import GROUP, Query
-from hiermodels.engines.closed_form.marginal import ClosedForm
+from hiermodels.engines.gaussian import own_fits
+from hiermodels.engines.gaussian.classic import ClassicIntegrator
 from hiermodels.engines.statistics import Statistics
 from hiermodels.engines.tails import Ray, RayTails
 from hiermodels.errors import listing
-from hiermodels.maths import matrices
+from hiermodels.maths.matrices import null_space
 
 
 class NormalTails(RayTails):
-    def __init__(self, integrator: ClosedForm, statistics: Statistics) -> None:
+    def __init__(self, integrator: ClassicIntegrator, statistics: Statistics) -> None:
         self.integrator, self.statistics = integrator, statistics
-        self.fits, self.shape = integrator.fits, integrator.shape
-        self.flat = integrator.coefficient_prior[1] == 0
+        self.fits, self.names, self.flat = integrator.fits, integrator.names, integrator.flat
         rays = self._small_sigma_rays() + self._spread_rays()
         if "rho" in integrator.parameters.sampled:
             rays.append(self._correlation_ray())
@@ -27,30 +27,31 @@ class NormalTails(RayTails):
 
     def _estimable(self, free: tuple[int, ...]) -> tuple[float, np.ndarray]:
         """As the spreads in ``free`` grow: the likelihood's order, and which coefficients grow with them."""
-        gram, determinant = self.shape.gram(self.fits.stats)
-        left, lost = np.zeros_like(gram), float(self.shape.rank(self.fits.stats).sum())
+        gram, stats = self.fits.gram, self.fits.stats
+        left, lost = np.zeros_like(gram), float(self.fits.ranks.sum())
         if not free:
             left, lost = gram, 0
         elif len(free) < len(gram):
             own, other = gram[free[0], free[0]], 1 - free[0]
+            determinant = stats["rows"] * stats["time_spread"]
             left[other, other] = np.where(own > 0, determinant / np.where(own > 0, own, 1), gram[other, other])
             lost = float(np.count_nonzero(own))
         information = self.fits.information(left / gram[0, 0])
-        rank, undetermined = matrices.null_space(information[np.ix_(self.flat, self.flat)])
+        rank, undetermined = null_space(information[np.ix_(self.flat, self.flat)])
         growing = np.zeros(len(self.flat), bool)
         growing[self.flat] = undetermined
         return self.flat.sum() - lost - rank, growing
 
     def _growing_ray(self, names: tuple[str, ...], likelihood: float, coefficients: np.ndarray, cause: str) -> Ray:
         orders = dict.fromkeys(names, 1.0) | dict(zip(self.integrator.slots, coefficients * 1.0, strict=True))
-        blocks = np.split(coefficients, len(self.shape.effects))
-        for effect, spread, block in zip(self.shape.effects, self.shape.spreads, blocks, strict=True):
+        blocks = np.split(coefficients, len(self.names.effects))
+        for effect, spread, block in zip(self.names.effects, self.names.spreads, blocks, strict=True):
             orders[f"new {effect}"] = float(spread in names or block.any())
         return Ray(orders, likelihood, cause, names)
 
     def _spread_rays(self) -> list[Ray]:
         pooling, rays = self.integrator.pooling, []
-        spreads = self.shape.spreads if pooling.has_spread else ()
+        spreads = self.names.spreads if pooling.has_spread else ()
         subsets = [subset for size in range(len(spreads) + 1) for subset in combinations(range(len(spreads)), size)]
         for free in subsets:
             names = tuple(spreads[i] for i in free)
@@ -76,7 +77,7 @@ class NormalTails(RayTails):
         if "own" in causes:
             rays.append(Ray({"sigma": -1}, self.fits.freedom, causes["own"], ("sigma",)))
         if "common" in causes:
-            shrinking = dict.fromkeys([*self.shape.spreads, "sigma"], -1)
+            shrinking = dict.fromkeys([*self.names.spreads, "sigma"], -1)
             rays.append(Ray(shrinking, self.fits.rows - len(self.flat), causes["common"], ("sigma",)))
         return rays
 
@@ -84,7 +85,7 @@ class NormalTails(RayTails):
         """Both spreads grow while |rho| → 1, so that the lines vary in one direction only."""
         both = self.flat.reshape(2, -1).all(axis=0)
         cause = "there are too few groups to bound the spreads when the prior favours a correlation near ±1"
-        ray = self._growing_ray(self.shape.spreads, both.sum() - len(self.fits.stats["rows"]), np.tile(both, 2), cause)
+        ray = self._growing_ray(self.names.spreads, both.sum() - len(self.fits.stats["rows"]), np.tile(both, 2), cause)
         return ray._replace(orders={**ray.orders, "1-rho": -2})
 
     def of_query(self, query: Query) -> np.ndarray:
@@ -92,11 +93,11 @@ class NormalTails(RayTails):
             exists = np.array([self.of_parameter(name) for name in self.integrator.slots]).T
             return (exists[:, None] | (query.coefficients == 0)).all(axis=-1)
         levels, weights = query.picks[GROUP]
-        exists = np.array([self.of_parameter(f"new {effect}") for effect in self.shape.effects]).T
+        exists = np.array([self.of_parameter(f"new {effect}") for effect in self.names.effects]).T
         from_population = (exists[:, None] | (weights == 0)).all(axis=-1)
         if from_population.all():
             return from_population
-        determined = self.shape.determined(self.statistics.at(levels), weights)
+        determined = own_fits.determined(self.statistics.at(levels), weights)
         return from_population | (np.array(self.of_parameter("sigma"))[:, None] & determined)
 
     def of_observation(self, query: Query) -> np.ndarray:

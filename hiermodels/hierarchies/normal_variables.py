@@ -1,4 +1,4 @@
-"""The joint graphs of normal-normal and linear growth.
+"""Parts of the joint graphs of normal-normal and linear growth: centres, and effects that NUTS moves well.
 
 The effects have the textbook's distributions. Their transforms let the sampler move them about their conditional means,
 in conditional sds, so a group with little data ends up non-centred and one with much data centred. A transform sees
@@ -15,7 +15,6 @@ from pymc.logprob.transforms import Transform
 
 from hiermodels import priors
 from hiermodels.graphs import hyperpriors
-from hiermodels.graphs.joint import linear_predictor
 
 if TYPE_CHECKING:
     from hiermodels.hierarchies.normal import NormalHierarchy
@@ -24,7 +23,7 @@ type Line = Sequence[Any]
 """An intercept and a slope."""
 
 
-def _centres(hierarchy: "NormalHierarchy") -> list[Any]:
+def centres(hierarchy: "NormalHierarchy") -> list[Any]:
     """Variables for the means and coefficients, and from them each group's centre for each effect."""
     design, coefficients = hierarchy.layout.matrix, {}
     for name, (index, scale) in hierarchy.integrator.slots.items():
@@ -44,7 +43,8 @@ def _centres(hierarchy: "NormalHierarchy") -> list[Any]:
     ]
 
 
-def _separate_effects(hierarchy: "NormalHierarchy") -> list[Any]:
+def separate_effects(hierarchy: "NormalHierarchy") -> list[Any]:
+    """With no pooling: each effect of each group, under a flat prior."""
     effects = []
     for name, effect in hierarchy.layout.effects.items():
         estimate, size = hierarchy.layout.observed(effect)
@@ -53,14 +53,14 @@ def _separate_effects(hierarchy: "NormalHierarchy") -> list[Any]:
     return effects
 
 
-class _ConditionalMean(Transform):
+class ConditionalMean(Transform):
     """For θ ~ Normal(centre, tau²), given each group's own estimate and its precision."""
 
     name = "offset"
     ndim_supp = 0
 
-    def __init__(self, estimate: np.ndarray, precision: np.ndarray) -> None:
-        self.estimate, self.precision = estimate, precision
+    def __init__(self, stats: Mapping[str, np.ndarray], sigma: float) -> None:
+        self.estimate, self.precision = stats["estimate"][:, 0], stats["size"] / sigma**2
 
     def _locate(self, centre: Any, tau: Any) -> tuple[Any, Any]:
         gain = self.precision * tau**2
@@ -135,55 +135,20 @@ def _draw_lines(
     return centre + tau * np.stack([first, rho * first + np.sqrt(1 - rho**2) * second], axis=-1)
 
 
-def normal_normal(hierarchy: "NormalHierarchy", observed: bool) -> None:
-    values = hyperpriors.variables(hierarchy.parameters, list(hierarchy.parameters.sampled))
-    known, stats, data = hierarchy.fits.known_sigma, hierarchy.fits.stats, hierarchy.layout.fitted
-    if not hierarchy.pooling.has_centre:
-        (theta,) = _separate_effects(hierarchy)
-    elif not hierarchy.pooling.has_spread:
-        theta = pm.Deterministic("theta", _centres(hierarchy)[0] + np.zeros(len(stats["size"])), dims="group")
-    else:
-        transform = _ConditionalMean(
-            stats["estimate"][:, 0], stats["size"] / (known or hierarchy.typical("sigma")) ** 2
-        )
-        theta = pm.Normal("theta", *_centres(hierarchy), values["tau"], default_transform=transform, dims="group")
-    dimension = "group" if data.by_group else "row"
-    mean = theta if data.by_group else theta[data.levels]
-    linear_predictor(mean, dimension)
-    if observed:
-        sd = data.size if data.by_group else values.get("sigma", known)
-        pm.Normal(data.name, mean, sd, observed=data.outcome, dims=dimension)
-
-
-def _lines(hierarchy: "NormalHierarchy", values: Mapping[str, Any]) -> list[Any]:
-    """Each group's intercept and slope, from a population with a centre."""
-    centre, count = pt.stack(_centres(hierarchy), axis=-1), len(hierarchy.data.labels)
-    if hierarchy.pooling.has_spread:
-        transform = _ConditionalLine(hierarchy.fits.stats, hierarchy.typical("sigma"))
-        pm.modelcontext(None).add_coord("effect", list(hierarchy.layout.effects))
-        lines = pm.CustomDist(
-            "line",
-            centre,
-            pt.stack([values["tau_intercept"], values["tau_slope"]]),
-            values.get("rho", 0.0),
-            logp=_line_density,
-            random=_draw_lines,
-            support_point=lambda rv, size, *parameters: transform.backward(pt.zeros_like(rv), *parameters),
-            signature="(k),(k),()->(k)",
-            default_transform=transform,
-            class_name="BivariateNormal",
-            dims=("group", "effect"),
-        )
-    else:
-        lines = pt.broadcast_to(centre, (count, 2))
-    return [pm.Deterministic(name, lines[:, i], dims="group") for i, name in enumerate(hierarchy.layout.effects)]
-
-
-def linear_growth(hierarchy: "NormalHierarchy", observed: bool) -> None:
-    values = hyperpriors.variables(hierarchy.parameters, list(hierarchy.parameters.sampled))
-    data = hierarchy.layout.fitted
-    intercept, slope = _lines(hierarchy, values) if hierarchy.pooling.has_centre else _separate_effects(hierarchy)
-    mean = intercept[data.levels] + slope[data.levels] * data.weights[:, 1]
-    linear_predictor(mean, "row")
-    if observed:
-        pm.Normal("value", mean, values["sigma"], observed=data.outcome, dims="row")
+def bivariate_normal_lines(centre: Any, tau: Any, rho: Any, hierarchy: "NormalHierarchy") -> Any:
+    """line ~ Normal(centre; sds tau; correlation rho). The data only choose the sampler's coordinates."""
+    transform = _ConditionalLine(hierarchy.fits.stats, hierarchy.typical("sigma"))
+    pm.modelcontext(None).add_coord("effect", list(hierarchy.layout.effects))
+    return pm.CustomDist(
+        "line",
+        centre,
+        tau,
+        rho,
+        logp=_line_density,
+        random=_draw_lines,
+        support_point=lambda rv, size, *parameters: transform.backward(pt.zeros_like(rv), *parameters),
+        signature="(k),(k),()->(k)",
+        default_transform=transform,
+        class_name="BivariateNormal",
+        dims=("group", "effect"),
+    )
