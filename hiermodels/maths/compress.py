@@ -99,7 +99,7 @@ class Panels:
                 weights = np.ones((1, high - low))
                 for axis, column in zip(axes, points[low:high].T, strict=True):
                     weights = (weights[:, None] * axis.weights(column)).reshape(-1, high - low)
-                total += weights @ _pair_sums(places[own] - low, columns[:, members[own]], pairs, high - low)
+                total += weights @ _pair_sums(places[own] - low, columns.take(members[own], axis=1), pairs, high - low)
             mesh = np.meshgrid(*(axis.nodes for axis in axes), indexing="ij")
             nodes.append(np.stack(mesh, axis=-1).reshape(len(total), -1))
             sums.append(total)

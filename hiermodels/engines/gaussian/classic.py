@@ -16,7 +16,7 @@ from hiermodels.engines.base import Score
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.conditional import GaussianConditional
 from hiermodels.engines.gaussian.fit_products import FitProducts
-from hiermodels.engines.gaussian.integrator import MEANS, SCALE, GaussianIntegrator
+from hiermodels.engines.gaussian.integrator import MEANS, SCALE, SHARED, GaussianIntegrator
 from hiermodels.engines.gaussian.own_fits import OwnFits
 from hiermodels.engines.gaussian.posterior import SharedPosterior
 from hiermodels.engines.statistics import Statistics
@@ -49,6 +49,11 @@ class EffectNames(NamedTuple):
         found: dict[str, Range] = dict.fromkeys(self.centres, REAL) | dict.fromkeys(self.spreads, POSITIVE)
         found |= dict.fromkeys(self.correlations, CORRELATION) | ({} if known_sigma else {"sigma": POSITIVE})
         return found | dict.fromkeys(self.slots(design), REAL)
+
+
+def _with_outcome(coefficients: np.ndarray) -> np.ndarray:
+    """The shared unknowns, whose last entry is −1."""
+    return np.column_stack([coefficients, np.full(len(coefficients), -1.0)])
 
 
 class ClassicIntegrator(GaussianIntegrator):
@@ -111,8 +116,16 @@ class ClassicIntegrator(GaussianIntegrator):
         if SCALE not in points:
             return super().posterior(points)
         mean, scale = self._coefficient_moments(points)
-        of_outcome = np.column_stack([mean, np.full(len(mean), -1.0)])
-        return SharedPosterior(self.structure, of_outcome, np.concatenate([scale, 0 * scale[:, :1]], axis=1))
+        return SharedPosterior(self.structure, _with_outcome(mean), np.concatenate([scale, 0 * scale[:, :1]], axis=1))
+
+    def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
+        """By the lower Cholesky factor. A saved fit's seed must give the draws of the coefficients that it stores."""
+        if SCALE not in points:
+            return super().draw_integrated(points, rng)
+        mean, scale = self._coefficient_moments(points)
+        lower = np.linalg.qr(scale.mT, mode="r").mT if len(self.slots) > 1 else scale
+        drawn = mean + np.matvec(lower, np.sign(np.diagonal(lower, 0, 1, 2)) * rng.standard_normal(mean.T.shape).T)
+        return self._with_coefficients(points, drawn) | {SHARED: _with_outcome(drawn)}
 
     @property
     def exact_fits(self) -> dict[str, str]:
@@ -150,6 +163,7 @@ class ClassicIntegrator(GaussianIntegrator):
 
 class ClassicConditional(GaussianConditional):
     coupled = False
+    classic_draws = True
     integrator: ClassicIntegrator
 
     def __init__(self, integrator: ClassicIntegrator, statistics: Statistics) -> None:

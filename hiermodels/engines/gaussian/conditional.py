@@ -20,6 +20,8 @@ from hiermodels.parameters import Points, take
 
 # A level's score has a limit as its spread goes to zero, which is reached by this many standard units.
 LEAST_SCORED_SPREAD = 1e-5
+# However many rows a query has, so many points are taken together.
+FEWEST_POINTS = 8
 
 
 class _AtPoints(NamedTuple):
@@ -32,6 +34,7 @@ class _AtPoints(NamedTuple):
 
 class GaussianConditional(Conditional):
     coupled = True
+    classic_draws = False
 
     def __init__(self, integrator: GaussianIntegrator) -> None:
         self.integrator, self.products = integrator, integrator.products
@@ -52,10 +55,14 @@ class GaussianConditional(Conditional):
                 posterior = self.integrator.posterior(own)
                 yield part, _AtPoints(self.integrator.spreads(own), posterior.shared(), posterior)
 
+    def _pieces(self, query: Query, cost: int) -> list[tuple[slice, StandardQuery]]:
+        """In runs of rows, for work of ``cost`` values a row."""
+        return [(rows, StandardQuery(self.products, query[rows])) for rows in arrays.chunks(len(query), cost)]
+
     def _moments(self, points: Points, query: Query) -> np.ndarray:
         found, width = np.empty((2, len(points["free"]), len(query))), self._structure(points).width
-        pieces = [(rows, StandardQuery(self.products, query[rows])) for rows in arrays.chunks(len(query), width)]
-        for part, given in self._given(points, min(len(query) * width // 2, arrays.CHUNK_VALUES // 8)):
+        pieces = self._pieces(query, max(width, FEWEST_POINTS * self.products.largest.size**2))
+        for part, given in self._given(points, min(len(query) * width // 2, arrays.CHUNK_VALUES // FEWEST_POINTS)):
             for rows, piece in pieces:
                 mean, variance = piece.moments(*given)
                 found[0, part, rows], found[1, part, rows] = mean.T, variance.T
@@ -72,7 +79,7 @@ class GaussianConditional(Conditional):
         points, rows = self.integrator.draw_integrated(points, rng), StandardQuery(self.products, query)
         found = np.empty((len(points["free"]), len(query)))
         for part, (spreads, shared, _) in self._given(points, len(query)):
-            found[part] = rows.draw(spreads, shared, rng).T
+            found[part] = rows.draw(spreads, shared, rng, self.classic_draws).T
         return found
 
     # Groups
@@ -97,7 +104,9 @@ class GaussianConditional(Conditional):
         For the largest factor it is also given the other factors' effects, so that it is 1 / (1 + n tau² / sigma²).
         """
         if self.products.largest.name in groups.picks:
-            left = StandardQuery(self.products, groups).own_variance(self.integrator.spreads(points)).T
+            spreads = self.integrator.spreads(points)
+            pieces = self._pieces(groups, len(spreads.weight) * self.products.largest.size**2)
+            left = np.hstack([piece.own_variance(spreads).T for _, piece in pieces])
         else:
             known = {name: values for name, values in points.items() if name != SHARED}
             known[COEFFICIENTS] = np.zeros((len(points["free"]), len(self.products.basis)))
@@ -123,7 +132,7 @@ class GaussianConditional(Conditional):
         rows, found = StandardQuery(self.products, groups.centre()), np.empty((5, len(points["free"]), len(groups)))
         weights = None if whole else pick.weights[0] @ self.products.bases[name]
         batches = list(leave_out.batches(self._structure(points), pick.levels))
-        for part, given in self._given(points, max(batch.cost for _, batch in batches) // 4):
+        for part, given in self._given(points, max(batch.cost for _, batch in batches) // (4 if self.coupled else 1)):
             for own, batch in batches:
                 *scores, coefficients = batch.score(*given, weights, included)
                 centre = np.einsum("lk,klp->lp", rows.coefficients[own], coefficients)

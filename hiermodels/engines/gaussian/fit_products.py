@@ -49,4 +49,4 @@ class FitProducts(CrossProducts):
 
     def of_levels(self, levels: np.ndarray, slots: np.ndarray) -> LevelProducts:
         within = self.fits.stats["within"][levels, None, None] / (self.fits.known_sigma or 1.0) ** 2
-        return LevelProducts(np.arange(self.width)[None], self.column_summaries[:, :, levels], within)
+        return LevelProducts(np.arange(self.width)[None], self.column_summaries.take(levels, axis=2), within)

@@ -21,7 +21,10 @@ from hiermodels.engines.gaussian.posterior import SharedPosterior
 from hiermodels.engines.gaussian.solver import Spreads
 from hiermodels.engines.gaussian.stacks import (
     apply,
+    at_levels,
+    inner,
     inverse_cholesky,
+    outer,
     product,
     solve_lower,
     squared_length,
@@ -68,16 +71,19 @@ class LevelBatch:
     def _misfit(self, x: np.ndarray) -> np.ndarray:
         """T x as a stack, from x with shape (levels or 1, points, width)."""
         if len(x) == 1:
-            return self.summaries.mT @ x[0].T
+            return inner(self.summaries, x[0].T)
         return (x @ self.summaries.T).transpose(2, 0, 1)
 
     def _fit(self, spreads: Spreads, x: np.ndarray) -> _Fit:
         cholesky, weight = spreads.choleskys[self.products.largest.name], spreads.weight
         whitener, logs = summary_whitener(self.triangles, cholesky, weight)
-        squares = np.vecdot(x, x @ self.remainder) if self.remainder.shape[1] > 1 else self.remainder[:, 0]
-        rows, constants = self.products.row_counts[self.levels, None], self.products.log_constants[self.levels, None]
-        rest = constants - (logs[self.pattern] - rows * np.log(weight) + squares * weight) / 2
-        whitener = whitener[:, :, self.pattern]
+        if self.remainder.shape[1] > 1:
+            squares = np.vecdot(x, x @ self.remainder) * weight
+        else:
+            squares = outer(self.remainder[:, 0, 0], weight)
+        rows, constants = self.products.row_counts[self.levels], self.products.log_constants[self.levels, None]
+        rest = constants - (at_levels(logs, self.pattern) - outer(rows, np.log(weight)) + squares) / 2
+        whitener = at_levels(whitener, self.pattern)
         return _Fit(whitener, apply(whitener, self._misfit(x)), rest)
 
     def log_likelihood(self, spreads: Spreads, shared: np.ndarray) -> np.ndarray:

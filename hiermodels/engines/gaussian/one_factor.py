@@ -14,7 +14,7 @@ import numpy as np
 
 from hiermodels.engines.gaussian.blocks import MOST_STORED_PRODUCTS, check_stored_products, triangle
 from hiermodels.engines.gaussian.products import CrossProducts
-from hiermodels.engines.gaussian.stacks import small_determinant
+from hiermodels.engines.gaussian.stacks import outer, scaled_triangles, small_determinant, transposed
 from hiermodels.maths.compress import LOG_NODES, LOG_PANEL_WIDTH, Panels
 
 
@@ -58,9 +58,28 @@ class NodeSums:
         return block, self.counts @ np.log(determinants)
 
 
+def effects_given_shared(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """That of ``stacks``, by the adjugate. The scale is the lower Cholesky factor of the effects' covariance."""
+    relative, sigma = cholesky * np.sqrt(weight), weight**-0.5
+    reciprocal, a = 1 / small_determinant(triangles, relative), relative[0, 0, 0]
+    if len(triangles) == 1:
+        return (np.sqrt(reciprocal) * cholesky[0, 0])[None, None], outer(triangles, a * a) * reciprocal
+    ((r11, r12), (zero, r22)), (c, d) = triangles, relative[1, :, 0]
+    gain = transposed(scaled_triangles(triangles, np.einsum("iklp,jklp->ijlp", relative, relative)))
+    gain += outer(np.array([[r22, -r12], [zero, r11]]) * (r11 * r22), (a * d) ** 2)
+    gain *= reciprocal
+    # Given the first effect, the second has variance σ² d² / given_first.
+    given_first, scale = 1 + outer(r12**2 + r22**2, d * d), np.zeros_like(gain)
+    common = np.sqrt(reciprocal / given_first)
+    scale[0, 0] = common * given_first * (sigma * a)
+    scale[1, 0] = common * (sigma * c - outer(r11 * r12, sigma * a * d * d))
+    scale[1, 1] = sigma * d / np.sqrt(given_first)
+    return scale, gain
+
+
 def _adjugate_rows(products: CrossProducts) -> tuple[np.ndarray, np.ndarray]:
     """B₁ and B₂. A column that is a multiple of one effect's column is exactly zero in the other's row."""
-    (r11, r12), (_, r22) = products.triangles[:, :, products.pattern]
+    (r11, r12), (_, r22) = products.triangles.take(products.pattern, axis=2)
     first, second = products.column_summaries
     kept = r22 * first
     difference = kept - r12 * second

@@ -69,7 +69,9 @@ class SharedPosterior(NamedTuple):
                 later = weights[stage.pivots :] - apply(transposed(coupling[:, :, blocks]), own)
                 passed.append(BlockWeights(stage.parents[blocks], later))
         ((_, weights),) = _merged(passed + by_stage[-1])
-        return total + squared_length(apply(self.scale[:, :-1].T[:, :, None], weights[:-1]))
+        # The outcome has no variance.
+        scores = self.scale[:, :-1].mT @ weights[:-1].transpose(2, 0, 1)
+        return total + np.einsum("pkr,pkr->pr", scores, scores).T
 
     def block_covariance(self, blocks: np.ndarray, index: int = 0) -> np.ndarray:
         """Among the unknowns of some blocks of a stage, with shape (columns, columns, blocks, points)."""

@@ -94,7 +94,7 @@ class CrossProducts(ABC):
     def _find_patterns(self, triangles: np.ndarray, *keys: np.ndarray) -> None:
         """Levels with equal ``keys`` share one R."""
         first, self.pattern = arrays.distinct_rows(keys)
-        self.triangles, self.pattern_counts = triangles[:, :, first], np.bincount(self.pattern).astype(float)
+        self.triangles, self.pattern_counts = triangles.take(first, axis=2), np.bincount(self.pattern).astype(float)
 
     @abstractmethod
     def without_priors(self) -> "CrossProducts":
@@ -140,7 +140,7 @@ class CrossProducts(ABC):
             return self.triangles, slice(None)
         if 2 * len(self.pattern_counts) < len(levels):
             return self.triangles, self.pattern[levels]
-        return self.triangles[:, :, self.pattern[levels]], slice(None)
+        return self.triangles.take(self.pattern[levels], axis=2), slice(None)
 
     @cached_property
     def ranks(self) -> np.ndarray:

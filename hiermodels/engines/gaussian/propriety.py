@@ -25,9 +25,9 @@ class NormalTails(RayTails):
         rays.sort(key=lambda ray: ray.likelihood < inf)
         super().__init__(integrator.parameters, integrator.parameters.sampled, rays)
 
-    def _estimable(self, free: tuple[int, ...]) -> tuple[float, np.ndarray]:
+    def _estimable(self, gram: np.ndarray, free: tuple[int, ...]) -> tuple[float, np.ndarray]:
         """As the spreads in ``free`` grow: the likelihood's order, and which coefficients grow with them."""
-        gram, stats = self.fits.gram, self.fits.stats
+        stats = self.fits.stats
         left, lost = np.zeros_like(gram), float(self.fits.ranks.sum())
         if not free:
             left, lost = gram, 0
@@ -50,12 +50,12 @@ class NormalTails(RayTails):
         return Ray(orders, likelihood, cause, names)
 
     def _spread_rays(self) -> list[Ray]:
-        pooling, rays = self.integrator.pooling, []
+        pooling, gram, rays = self.integrator.pooling, self.fits.gram, []
         spreads = self.names.spreads if pooling.has_spread else ()
         subsets = [subset for size in range(len(spreads) + 1) for subset in combinations(range(len(spreads)), size)]
         for free in subsets:
             names = tuple(spreads[i] for i in free)
-            likelihood, growing = self._estimable(free)
+            likelihood, growing = self._estimable(gram, free)
             if free:
                 cause = (
                     f"{len(self.fits.stats['rows'])} groups are too few to bound {' and '.join(names)} under a prior "
@@ -85,7 +85,9 @@ class NormalTails(RayTails):
         """Both spreads grow while |rho| → 1, so that the lines vary in one direction only."""
         both = self.flat.reshape(2, -1).all(axis=0)
         cause = "there are too few groups to bound the spreads when the prior favours a correlation near ±1"
-        ray = self._growing_ray(self.names.spreads, both.sum() - len(self.fits.stats["rows"]), np.tile(both, 2), cause)
+        ray = self._growing_ray(
+            self.names.spreads, int(both.sum()) - len(self.fits.stats["rows"]), np.tile(both, 2), cause
+        )
         return ray._replace(orders={**ray.orders, "1-rho": -2})
 
     def of_query(self, query: Query) -> np.ndarray:

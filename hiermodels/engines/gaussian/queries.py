@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from hiermodels.data.query import Pick, Query
+from hiermodels.engines.gaussian import one_factor, stacks
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.posterior import BlockWeights, SharedPosterior
 from hiermodels.engines.gaussian.products import CrossProducts, level_columns
 from hiermodels.engines.gaussian.solver import Spreads
-from hiermodels.engines.gaussian.stacks import apply, effects_given_shared, squared_length, transposed
+from hiermodels.engines.gaussian.stacks import apply, at_levels, inner, squared_length, transposed
 from hiermodels.engines.statistics import shared_levels
 
 
@@ -64,60 +65,83 @@ class StandardQuery:
         """T for ``levels``: dense with shape (effects, columns, levels), or with other factors as sparse rows."""
         if self.products.others:
             return self.products.summaries[self._summary_rows.ravel()]
-        return self.products.column_summaries[:, :, self.levels]
+        return self.products.column_summaries.take(self.levels, axis=2)
 
     def _misfit(self, shared: np.ndarray) -> np.ndarray:
         """T x, with shape (effects, levels, points)."""
         if self.products.others:
             return _times(self._summaries, shared).reshape(*self._summary_rows.shape, -1)
-        return self._summaries.mT @ shared
+        return inner(self._summaries, shared)
 
     def _shared_part(self, shared: np.ndarray) -> np.ndarray:
+        if not self.products.others:
+            return inner(self.coefficients.T, shared[:-1])
         found = self.coefficients @ shared[self.products.coefficients]
         return found + _times(self._seen_effects, shared) if self.seen else found
 
-    def _own_posterior(self, spreads: Spreads, by_row: bool = False) -> list[np.ndarray]:
-        """The scale and the gain of each of ``levels``, or of each row's level."""
-        parts = effects_given_shared(self.triangles, spreads.choleskys[self.products.largest.name], spreads.weight)
-        found = [part[:, :, self.pattern] for part in parts]
-        return [part[:, :, self.positions] for part in found] if by_row and found[0].shape[2] > 1 else found
+    def _own_posterior(self, spreads: Spreads, by_adjugate: bool) -> list[np.ndarray]:
+        """The scale and the gain of each of ``levels``, or one of each for them all."""
+        solve = one_factor.effects_given_shared if by_adjugate else stacks.effects_given_shared
+        parts = solve(self.triangles, spreads.choleskys[self.products.largest.name], spreads.weight)
+        return [at_levels(part, self.pattern) for part in parts]
 
-    def draw(self, spreads: Spreads, shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Given the shared unknowns, with shape (unknowns, points)."""
+    def _row_posterior(self, spreads: Spreads) -> list[np.ndarray]:
+        """The same for each row's level."""
+        parts = self._own_posterior(spreads, one_factor.applies(self.products))
+        return [at_levels(part, self.positions) if part.shape[2] > 1 else part for part in parts]
+
+    def draw(self, spreads: Spreads, shared: np.ndarray, rng: np.random.Generator, classic: bool) -> np.ndarray:
+        """Given the shared unknowns, with shape (unknowns, points).
+
+        A saved fit makes its large draws again from its seed, so the use of the random numbers is part of its format.
+        A ``classic`` model takes them point by point, and multiplies them by a lower triangular scale.
+        """
+
+        def noise(effects: int, levels: int, points: int) -> np.ndarray:
+            if classic:
+                return rng.standard_normal((effects, points, levels)).mT
+            return rng.standard_normal((effects, levels, points))
+
         found = self._shared_part(shared)
         if self.own is not None:
-            (scale, gain), misfit = self._own_posterior(spreads), self._misfit(shared)
-            effects = apply(scale, rng.standard_normal(misfit.shape))
+            (scale, gain), misfit = self._own_posterior(spreads, classic), self._misfit(shared)
+            effects = apply(scale, noise(*misfit.shape))
             effects -= apply(gain, misfit)
             _add_picked(found, effects, self.positions, self.own.weights)
         for name, pick in self.unseen.items():
             levels, positions = np.unique(pick.levels, return_inverse=True)
-            noise = rng.standard_normal((pick.weights.shape[1], len(levels), len(spreads.weight)))
-            _add_picked(found, apply(spreads.choleskys[name], noise), positions, pick.weights)
-        return self.base[:, None] + self.products.unit * found
+            effects = apply(spreads.choleskys[name], noise(pick.weights.shape[1], len(levels), len(spreads.weight)))
+            _add_picked(found, effects, positions, pick.weights)
+        return self._in_users_units(found)
+
+    def _in_users_units(self, values: np.ndarray) -> np.ndarray:
+        """In place."""
+        values *= self.products.unit
+        values += self.base[:, None]
+        return values
 
     def own_variance(self, spreads: Spreads) -> np.ndarray:
         """Of the ``own`` effects, given the shared unknowns."""
         assert self.own is not None
-        scale = self._own_posterior(spreads, by_row=True)[0]
-        return self.products.unit**2 * squared_length(apply(transposed(scale), self.own.weights.T[:, :, None]))
+        scale = self._row_posterior(spreads)[0]
+        return self.products.unit**2 * squared_length(_weighted(scale, self.own.weights))
 
     def moments(
         self, spreads: Spreads, shared: np.ndarray, posterior: SharedPosterior | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance. ``shared`` is the mean of the ``posterior``, or without one they are given it."""
         mean, on_summaries = self._shared_part(shared), None
-        variance = np.zeros(mean.shape)
+        variance = np.zeros_like(mean)
         for name, pick in self.unseen.items():
-            variance += squared_length(apply(transposed(spreads.choleskys[name]), pick.weights.T[:, :, None]))
+            variance += squared_length(_weighted(spreads.choleskys[name], pick.weights))
         if self.own is not None:
-            (scale, gain), weights = self._own_posterior(spreads, by_row=True), self.own.weights.T[:, :, None]
-            on_summaries = apply(transposed(gain), -weights)
-            mean += np.einsum("erp,erp->rp", on_summaries, self._misfit(shared)[:, self.positions])
-            variance += squared_length(apply(transposed(scale), weights))
+            (scale, gain), weights = self._row_posterior(spreads), self.own.weights
+            on_summaries = _weighted(gain, -weights)
+            mean += np.einsum("erp,erp->rp", on_summaries, at_levels(self._misfit(shared), self.positions))
+            variance += squared_length(_weighted(scale, weights))
         if posterior is not None:
             variance += posterior.variance(self._block_weights(posterior.structure, on_summaries))
-        return self.base[:, None] + self.products.unit * mean, self.products.unit**2 * variance
+        return self._in_users_units(mean), self.products.unit**2 * variance
 
     def _block_weights(self, structure: BlockStructure, on_summaries: np.ndarray | None) -> list[list[BlockWeights]]:
         """By stage, each row's weights on the shared unknowns. Those ``on_summaries`` act through T."""
@@ -143,6 +167,13 @@ class StandardQuery:
         return found
 
 
+def _weighted(stack: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's ``weights`` (rows, effects) times its matrix in the stack, which may hold one for all rows."""
+    if stack.shape[2] == 1:
+        return inner(weights.T, transposed(stack[:, :, 0]))
+    return apply(transposed(stack), np.ascontiguousarray(weights.T)[:, :, None])
+
+
 def _times(matrix: sparse.csr_array, shared: np.ndarray) -> np.ndarray:
     """The product, reading only the unknowns that it needs."""
     if matrix.nnz >= len(shared):
@@ -154,4 +185,4 @@ def _times(matrix: sparse.csr_array, shared: np.ndarray) -> np.ndarray:
 def _add_picked(total: np.ndarray, effects: np.ndarray, positions: np.ndarray | slice, weights: np.ndarray) -> None:
     for effect, weight in zip(effects, weights.T, strict=True):
         if weight.any():
-            total += effect[positions] * weight[:, None]
+            total += at_levels(effect, positions) * weight[:, None]

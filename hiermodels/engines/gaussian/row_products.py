@@ -46,7 +46,7 @@ class RowProducts(CrossProducts):
 
         self.effect_summaries = sparse.csr_array(self.own_axes.T @ self.effect_columns)
         summaries = self.own_axes.T @ self.columns
-        self.column_summaries = summaries.reshape(levels, self.largest.size, -1).transpose(1, 2, 0)
+        self.column_summaries = summaries.reshape(levels, self.largest.size, -1).transpose(1, 2, 0).copy()
         remainder = self.own_axes @ -summaries
         remainder += self.columns
         self.remainder = np.vstack([self.effect_columns.T @ remainder, remainder.T @ remainder])

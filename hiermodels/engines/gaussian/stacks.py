@@ -1,6 +1,8 @@
 """Linear algebra on stacks of small matrices, whose axes are rows, columns, levels and points.
 
-``cholesky_or_nan`` and ``invert_lower`` are for larger ones, with points first.
+NumPy loops fastest along the axis that is contiguous in memory, and its results inherit that order. So new stacks have
+the longer of their last two axes contiguous. ``cholesky_or_nan`` and ``invert_lower`` are for larger matrices, with
+points first.
 """
 
 import numpy as np
@@ -22,6 +24,27 @@ def apply(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 def transposed(matrix: np.ndarray) -> np.ndarray:
     return matrix.swapaxes(0, 1)
+
+
+def inner(by_level: np.ndarray, by_point: np.ndarray) -> np.ndarray:
+    """A stack, from the inner products of (..., k, levels) with (..., k, points)."""
+    if by_level.shape[-1] > by_point.shape[-1]:
+        return (by_point.mT @ by_level).mT
+    return by_level.mT @ by_point
+
+
+def outer(by_level: np.ndarray, by_point: np.ndarray) -> np.ndarray:
+    """A stack, from the products of (..., levels) with (points)."""
+    if by_level.shape[-1] > len(by_point):
+        return (by_level[..., None, :] * by_point[:, None]).mT
+    return by_level[..., None] * by_point
+
+
+def at_levels(stack: np.ndarray, index: np.ndarray | slice) -> np.ndarray:
+    """Indexing, which keeps the order in memory."""
+    if isinstance(index, slice):
+        return stack[..., index, :]
+    return stack.mT.take(index, axis=-1).mT if len(index) > stack.shape[-1] else stack.take(index, axis=-2)
 
 
 def squared_length(vector: np.ndarray) -> np.ndarray:
@@ -47,7 +70,7 @@ def inverse_cholesky(matrix: np.ndarray, known: np.ndarray | None = None) -> tup
     If that determinant is ``known``, the last pivot follows from it, with no subtraction.
     """
     size = len(matrix)
-    inverse, determinant = np.zeros(matrix.shape), np.ones(matrix.shape[2:])
+    inverse, determinant = np.zeros_like(matrix), np.ones_like(matrix[0, 0])
     lower: dict[tuple[int, int], np.ndarray] = {}
     for i in range(size):
         for j in range(i):
@@ -70,15 +93,17 @@ def posterior_scale(cholesky: np.ndarray, information: np.ndarray) -> tuple[np.n
 
 def scaled_triangles(triangles: np.ndarray, cholesky: np.ndarray) -> np.ndarray:
     """R Λ, for each R and each point."""
-    return triangles.transpose(0, 2, 1)[:, None] @ transposed(cholesky[:, :, 0])
+    return inner(triangles[:, None], transposed(cholesky[:, :, 0]))
 
 
 def small_determinant(triangles: np.ndarray, cholesky: np.ndarray) -> np.ndarray:
     """det(I + RΛΛ'R') for one or two effects, as a sum of squares, with shape (levels, points)."""
     if len(triangles) == 1:
-        return 1 + triangles[0, 0, :, None] ** 2 * cholesky[0, 0] ** 2
-    ((r11, r12), (_, r22)), ((a, _), (c, d)) = triangles[..., None], cholesky
-    return 1 + (r11 * a + r12 * c) ** 2 + r22**2 * (c * c + d * d) + r12**2 * d**2 + (r11 * r22) ** 2 * (a * d) ** 2
+        return 1 + outer(triangles[0, 0] ** 2, cholesky[0, 0, 0] ** 2)
+    ((r11, r12), (_, r22)), ((a, _), (c, d)) = triangles, cholesky[:, :, 0]
+    by_level = np.array([np.ones_like(r11), r22**2, r12**2, (r11 * r22) ** 2])
+    by_point = np.array([np.ones_like(a), c * c + d * d, d * d, (a * d) ** 2])
+    return inner(triangles[0], cholesky[:, 0, 0]) ** 2 + inner(by_level, by_point)
 
 
 def summary_whitener(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,17 +124,10 @@ def summary_precision(triangles: np.ndarray, cholesky: np.ndarray, weight: np.nd
 
 def effects_given_shared(triangles: np.ndarray, cholesky: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
     """A scale and a gain: given the shared unknowns x, a level's effects are scale · noise − gain · T x."""
-    relative = cholesky * np.sqrt(weight)
-    scaled = scaled_triangles(triangles, relative)
-    known = small_determinant(triangles, relative) if len(triangles) == 2 else None
-    inverse = inverse_cholesky(product(transposed(scaled), scaled), known)[0]
+    scaled = scaled_triangles(triangles, cholesky * np.sqrt(weight))
+    inverse = inverse_cholesky(product(transposed(scaled), scaled))[0]
     scale = product(cholesky, transposed(inverse))
-    if known is None:
-        return scale, product(scale, product(inverse, transposed(scaled))) * np.sqrt(weight)
-    # By the adjugate, which keeps its digits however far apart the two spreads are.
-    (r11, r12), (zero, r22) = triangles[..., None]
-    adjugate = np.array([[r22, -r12], [zero, r11]]) * (r11 * r22) * (relative[0, 0] * relative[1, 1]) ** 2
-    return scale, (product(relative, transposed(scaled)) + adjugate) / known
+    return scale, product(scale, product(inverse, transposed(scaled))) * np.sqrt(weight)
 
 
 def cholesky_or_nan(matrices: np.ndarray) -> np.ndarray:
