@@ -55,11 +55,11 @@ def _common(structure: BlockStructure, population: CorrelatedNormal) -> dict[str
 
 
 def one_factor(structure: BlockStructure, population: CorrelatedNormal, sums: NodeSums) -> dict[str, np.ndarray]:
-    """The inputs of ``one_factor_kernel``. Its ``nodes`` are r11, r12, r22 and the counts, one after the other."""
+    """The inputs of ``one_factor_kernel``. The rows of its ``nodes`` are r11, r12, r22 and the counts."""
     size, triangles = len(sums.triangles), np.zeros((2, 2, len(sums.counts)))
     triangles[:size, :size] = sums.triangles
     return _common(structure, population) | {
-        "nodes": np.concatenate([*triangles[0], triangles[1, 1], sums.counts]),
+        "nodes": np.array([*triangles[0], triangles[1, 1], sums.counts]),
         "sums": sums.sums,
         "targets": np.column_stack([sums.multipliers, sums.entries]).astype(float),
         "fixed_parts": structure.fixed_parts,

@@ -114,7 +114,7 @@ class LevelBatch:
         move, moved = np.matvec(without, gradient), np.broadcast_to(x, (len(self.levels), *x.shape[1:])).copy()
         moved[:, :, own] += move
         gain = (log_determinant - np.vecdot(gradient, move)) / 2
-        return moved, without.transpose(2, 3, 0, 1), gain, np.trace(leverage, axis1=2, axis2=3)
+        return moved, np.ascontiguousarray(without.transpose(2, 3, 0, 1)), gain, np.trace(leverage, axis1=2, axis2=3)
 
     def score(
         self,

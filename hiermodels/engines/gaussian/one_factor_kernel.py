@@ -8,10 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hiermodels.engines.gaussian.kernel import eliminate, int64, second_moments, weighted_logs, zeros
+from hiermodels.engines.gaussian.kernel import eliminate, int64, jitable, second_moments, weighted_logs, zeros
 from hiermodels.graphs.ops import Loop
 
 INPUTS = ("constants", "places", "nodes", "sums", "targets", "fixed_parts", "stages", "parents")
+
+
+@jitable
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    total = 0.0
+    for k in range(len(left)):
+        total += left[k] * right[k]
+    return total
 
 
 def _one_factor_deviance(
@@ -34,7 +42,7 @@ def _one_factor_deviance(
 
     determinants, reciprocals = zeros(count), zeros(count)
     for k in range(count):
-        r11, r12, r22 = nodes[k], nodes[count + k], nodes[2 * count + k]
+        r11, r12, r22 = nodes[0, k], nodes[1, k], nodes[2, k]
         lower = (r22 * c) ** 2 + d * d * (r12 * r12 + r22 * r22 * (1 + (r11 * a) ** 2))
         determinants[k] = 1 + (r11 * a + r12 * c) ** 2 + lower
         reciprocals[k] = 1 / determinants[k]
@@ -42,13 +50,10 @@ def _one_factor_deviance(
     for i in range(len(block)):
         block[i] = weight * fixed_parts[i, 0] + fixed_parts[i, 1]
     for i in range(len(sums)):
-        total = 0.0
-        for k in range(count):
-            total += sums[i, k] * reciprocals[k]
-        totals[i] = total
-        block[int(targets[i, 1])] += multipliers[int(targets[i, 0])] * total
+        totals[i] = _dot(sums[i], reciprocals)
+        block[int(targets[i, 1])] += multipliers[int(targets[i, 0])] * totals[i]
     value = zeros(int64(1))
-    value[0] = weighted_logs(determinants, nodes, 3 * count) + eliminate(block, stages, parents)
+    value[0] = weighted_logs(determinants, nodes[3], int64(0)) + eliminate(block, stages, parents)
     value[0] -= constants[2] * np.log(weight)
 
     # The same steps backwards. Each "by" is the derivative with respect to something.
@@ -66,8 +71,8 @@ def _one_factor_deviance(
     by_a = 2 * a * by_multiplier[3] - c * by_multiplier[2]
     by_c, by_d = 2 * c * by_multiplier[1] - a * by_multiplier[2], 2 * d * by_multiplier[1]
     for k in range(count):
-        r11, r12, r22 = nodes[k], nodes[count + k], nodes[2 * count + k]
-        twice = 2 * reciprocals[k] * (nodes[3 * count + k] - by_reciprocal[k] * reciprocals[k])
+        r11, r12, r22 = nodes[0, k], nodes[1, k], nodes[2, k]
+        twice = 2 * reciprocals[k] * (nodes[3, k] - by_reciprocal[k] * reciprocals[k])
         by_a += twice * r11 * (r11 * a + r12 * c + r11 * a * (r22 * d) ** 2)
         by_c += twice * (r12 * (r11 * a + r12 * c) + r22 * r22 * c)
         by_d += twice * d * (r12 * r12 + r22 * r22 * (1 + (r11 * a) ** 2))
