@@ -33,6 +33,8 @@ class _AtPoints(NamedTuple):
 
 
 class GaussianConditional(Conditional):
+    """``classic_draws`` chooses how random numbers become effects; see ``StandardQuery.draw``."""
+
     coupled = True
     classic_draws = False
 
@@ -87,9 +89,8 @@ class GaussianConditional(Conditional):
     def _deviation_moments(self, points: Points, picks: dict[str, Pick]) -> np.ndarray:
         ((name, pick),) = picks.items()
         query = Query(np.zeros((len(pick.levels), len(self.products.basis))), picks)
-        if isinstance(self.integrator, PartlySampled) and name in [
-            term.name for term in self._structure(points).sampled
-        ]:
+        sampled = [term.name for term in self._structure(points).sampled]
+        if isinstance(self.integrator, PartlySampled) and name in sampled:
             return self.integrator.sampled_moments(points, query)
         return self._moments(points, query)
 

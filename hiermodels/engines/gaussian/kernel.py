@@ -1,7 +1,6 @@
 """The marginal likelihood of a multilevel model with normal outcomes, and its gradient, as loops that Numba compiles.
 
-The deviance is −2 log likelihood. With Λ the Cholesky factor of a population's covariance over σ², it has
-three steps.
+The deviance is −2 log likelihood. With Λ the Cholesky factor of the effects' covariance over σ², it has three steps.
 
 1. For each pattern of the largest factor, M = I + RΛΛ'R'; for each other factor, M = ΛΛ'. Each adds log det M for
    every level that it stands for.

@@ -85,9 +85,8 @@ class NormalTails(RayTails):
         """Both spreads grow while |rho| → 1, so that the lines vary in one direction only."""
         both = self.flat.reshape(2, -1).all(axis=0)
         cause = "there are too few groups to bound the spreads when the prior favours a correlation near ±1"
-        ray = self._growing_ray(
-            self.names.spreads, int(both.sum()) - len(self.fits.stats["rows"]), np.tile(both, 2), cause
-        )
+        order = int(both.sum()) - len(self.fits.stats["rows"])
+        ray = self._growing_ray(self.names.spreads, order, np.tile(both, 2), cause)
         return ray._replace(orders={**ray.orders, "1-rho": -2})
 
     def of_query(self, query: Query) -> np.ndarray:
