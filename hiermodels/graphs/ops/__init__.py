@@ -7,7 +7,6 @@ any kernel, and each other file holds one kernel.
 from hiermodels.graphs.ops import elementary
 from hiermodels.graphs.ops.affine import affine
 from hiermodels.graphs.ops.cholesky import from_standard_normal
-from hiermodels.graphs.ops.coefficients import integrate_coefficients
 from hiermodels.graphs.ops.loop import JIT, Kernel, Loop, Map
 from hiermodels.graphs.ops.rising import _log_rising, log_rising
 from hiermodels.graphs.ops.warp import transported
@@ -21,7 +20,6 @@ __all__ = [
     "affine",
     "elementary",
     "from_standard_normal",
-    "integrate_coefficients",
     "log_rising",
     "transported",
 ]
