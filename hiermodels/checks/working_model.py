@@ -59,11 +59,19 @@ def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     return predictors.mean(axis=0) + steps, sums[1] / len(predictors)
 
 
+def _typical(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Their median size and mean shape. Unlike the median of each entry, it does not depend on a column's origin."""
+    sizes = np.tensordot(covariances, columns.T @ columns)
+    shapes = covariances / np.where(sizes > 0, sizes, 1)[:, None, None]
+    return np.median(sizes) * shapes.mean(axis=0)
+
+
 def _covariances(solution: "Solution", response: np.ndarray) -> dict[str, np.ndarray]:
     """By factor. Complete pooling is no spread, and no pooling a very wide one."""
     pooling = solution.hierarchy.pooling
     if pooling.has_spread:
-        return {name: np.median(own, axis=0) for name, own in solution.hierarchy.covariances(solution.drawn()).items()}
+        drawn, picks = solution.hierarchy.covariances(solution.drawn()), solution.layout.rows.picks
+        return {name: _typical(own, picks[name].weights) for name, own in drawn.items()}
     width = 0 if pooling.has_centre else 1e6 * response.var()
     return {
         name: np.diag(width / np.mean(pick.weights**2, axis=0)) for name, pick in solution.layout.rows.picks.items()

@@ -25,6 +25,7 @@ from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.maths import links
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points
+from hiermodels.populations import chosen_shape
 from hiermodels.populations.pooling import Pooling
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class NormalNormal(NormalHierarchy):
 
     @classmethod
     def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
-        return cls if options.get("population", "normal") == "normal" else ShapedEstimates
+        return cls if chosen_shape(options).is_normal else ShapedEstimates
 
     def better_call(self) -> str | None:
         return None if self.raw else call_that_fits(self.name, self.layout, _estimates(self.data), "normal")

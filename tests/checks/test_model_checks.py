@@ -182,3 +182,12 @@ def test_a_student_t_fit_does_not_warn_of_shrinking_its_outlier():
     estimates = {"estimate": [*np.random.default_rng(0).normal(size=30), 60], "se": np.full(31, 0.3)}
     assert "much too far" in " ".join(hm.normal_normal(**estimates).exact().cautions())
     assert "much too far" not in " ".join(hm.normal_normal(**estimates, population="student_t").exact().cautions())
+
+
+def test_no_check_depends_on_where_time_starts():
+    rats = hm.datasets.rat_growth()
+    near, far = (
+        hm.multilevel(rats.assign(day=rats["day"] + shift), "weight ~ day + (day | rat)").exact().checks()["p_value"]
+        for shift in (0, 2000)
+    )
+    np.testing.assert_allclose(np.log(far["curvature"]), np.log(near["curvature"]), rtol=0.02)

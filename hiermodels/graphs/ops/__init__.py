@@ -1,7 +1,7 @@
 """PyTensor operations for the parts of a marginal graph that stock ones do inaccurately, or compile slowly.
 
-Each is a plain loop, a *kernel*, that returns its result together with its derivative. ``loop`` makes an operation of
-any kernel, and each other file holds one kernel.
+Most are a plain loop, a *kernel*, with its derivative. ``loop`` makes an operation of any kernel, and each other file
+holds one operation.
 """
 
 from hiermodels.graphs.ops import elementary
