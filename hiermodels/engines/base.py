@@ -1,4 +1,4 @@
-"""The two halves of integrating the group effects out: the marginal density, and the way back to the effects."""
+"""The two halves of every engine: the density that is sampled, and the effects given each of its points."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence

@@ -11,7 +11,7 @@ from dense_twin import DESIGNS, Dense, design, factor, random_query, regression
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from hiermodels import priors
+from hiermodels import families, priors
 from hiermodels.data.query import Pick, Query
 from hiermodels.engines import gaussian
 from hiermodels.errors import DataError
@@ -164,7 +164,7 @@ def test_the_joint_graph_integrates_to_the_marginal_density(kind):
     given = {"Intercept": priors.Normal(1, 2), "tau[1|a]": priors.HalfNormal(1)} if kind == "known" else {}
     integrator = gaussian.build(data, given)[0]
     parameters = integrator.parameters
-    graph = multilevel_graph.build(data, "normal", integrator.population, parameters)
+    graph = multilevel_graph.build(data, families.named("normal"), integrator.population, parameters)
     outer = [graph.rvs_to_values[graph[name]] for name in parameters.sampled]
     inner = [value for value in graph.value_vars if value not in outer]
     reported = graph.replace_rvs_by_values([graph[name] for name in integrator.population.names])
@@ -192,9 +192,10 @@ def test_the_joint_graph_for_counts(family):
     integrator = gaussian.build(plain, {})[0]
     counts = np.arange(24.0) % (2 if family == "bernoulli" else 5)
     data = replace(plain, outcome=counts, size=counts + 3 if family == "binomial" else None)
-    own = {"x0": priors.StudentT(3, 0, 2.5)} | ({"dispersion": priors.Exponential(1)} if "_" in family else {})
-    parameters = replace(integrator.parameters, priors=own)
-    graph = multilevel_graph.build(data, family.replace("bernoulli", "binomial"), integrator.population, parameters)
+    own = families.named(family).priors
+    sampled, guess = integrator.population.sampled | own, integrator.parameters.guess | dict.fromkeys(own, 0.5)
+    parameters = replace(integrator.parameters, priors={"x0": priors.StudentT(3, 0, 2.5)}, sampled=sampled, guess=guess)
+    graph = multilevel_graph.build(data, families.named(family), integrator.population, parameters)
     names = ["Intercept", "x0", "1|a", "x0|a", "1|b", "dispersion" if "_" in family else "x0"]
     outputs = [*graph.logp([graph["outcome"], graph["x0"]], jacobian=False, sum=False)]
     outputs += graph.replace_rvs_by_values([graph[name] for name in names])
@@ -219,7 +220,9 @@ def test_the_joint_graph_takes_any_names():
     factors = (replace(data.factors[0], name="km/h", effects=("1", "a/b")), replace(data.factors[1], name="chain"))
     data = replace(data, factors=factors, coefficients=("Intercept", "km/h"))
     integrator = gaussian.build(data, {})[0]
-    graph = multilevel_graph.build(data, "normal", integrator.population, integrator.parameters, outcome="row")
+    graph = multilevel_graph.build(
+        data, families.named("normal"), integrator.population, integrator.parameters, outcome="row"
+    )
     assert not set(graph.named_vars) & {*graph.coords, "chain", "draw"}
     assert "chain" not in graph.coords
     tree = xarray.DataTree(xarray.Dataset(dict.fromkeys(graph.named_vars, 0.0)))

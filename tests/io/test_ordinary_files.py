@@ -251,7 +251,9 @@ def run(code):
 def test_counts_need_no_folder_for_numba_s_cache():
     result = run(
         "import numba.core.caching as caching; caching.CacheImpl._locator_classes = []\n"
-        "import hiermodels.graphs.quadrature_levels"
+        "import hiermodels as hm\n"
+        "data = {'g': [0, 0, 1, 1, 2, 2], 'y': [0, 1, 4, 6, 2, 9]}\n"
+        "hm.multilevel(data, 'y ~ (1 | g)', family='poisson').empirical_bayes()"
     )
     assert result.returncode == 0, result.stderr
 

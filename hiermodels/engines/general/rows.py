@@ -28,7 +28,6 @@ def _compiled(log_density: Callable[..., Any]) -> Callable[..., Any]:
     # Numba's cache tells functions apart by what they enclose, so this keeps it from running code that was edited.
     source = int(fingerprint.SOURCE[:12], 16)
 
-    @numba.njit(nogil=True, error_model="numpy")
     def log_densities(outcome: Any, size: Any, repeats: Any, eta: Any, own: Any) -> int:
         for node in range(eta.shape[0]):
             for point in range(eta.shape[1]):
@@ -37,10 +36,13 @@ def _compiled(log_density: Callable[..., Any]) -> Callable[..., Any]:
                     x[i] = repeats[i] * log_density(outcome[i], size[i], x[i], parameters)
         return source
 
+    # A file for each family, since two processes that add to one file at once can swap their code.
+    log_densities.__qualname__ = f"{log_density.__qualname__}_of_rows"
+    compiled = numba.njit(log_densities, nogil=True, error_model="numpy")
     # Numba refuses to cache where neither the package's folder nor a home can be written to.
     with contextlib.suppress(RuntimeError):
-        log_densities.enable_caching()
-    return log_densities
+        compiled.enable_caching()
+    return compiled
 
 
 @dataclass(frozen=True, eq=False)
