@@ -275,6 +275,14 @@ def test_the_route_goes_by_the_data(options, formula, route):
     assert type(build(simulate("binomial", **options), formula, "binomial")[0].route) is route
 
 
+@pytest.mark.parametrize(("events", "route"), [(0, routes.Sampled), (10, routes.Sampled), (100, routes.Tabulated)])
+def test_a_category_with_few_events_keeps_the_rows_in_the_sampler(events, route):
+    table = simulate("binomial", groups=100, rows=120, size=1)
+    table["rare"] = 1.0 * (np.arange(len(table)) % 29 == 0)
+    table.loc[table["rare"] == 1, "y"] = 1 * (np.arange(table["rare"].sum()) < events)
+    assert type(build(table, "y ~ x + rare + (1 | g)", "binomial")[0].route) is route
+
+
 def test_a_fit_without_the_largest_factor_s_effects_gets_them_from_their_conditional():
     table = simulate("poisson", size=10)
     integrator, _ = build(table, "y ~ x + (1 | g)", "poisson")

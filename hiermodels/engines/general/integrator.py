@@ -29,6 +29,8 @@ AT_MODE = "[effects at their mode]"
 TOLERANCE = 0.004
 # Log weights with this sd waste about a tenth of the draws.
 LARGEST_WEIGHT_SD = 0.35
+# So many sds along each coefficient, the tables' log density may be off by this much.
+TAIL_DISTANCE, LARGEST_TAIL_ERROR = 3.0, 1.0
 PROBES, ERROR_POINTS = 16, 24
 DRAWING_DEPTH = 9.0
 
@@ -143,9 +145,19 @@ class GeneralIntegrator(Integrator):
                 return summed
             if routes.suits_tables(layout):
                 tabulated = routes.Tabulated(layout, stand_ins, Tables(self._middle.point))
-                if np.std(self._table_errors(tabulated.tables, self._probes())) < LARGEST_WEIGHT_SD:
+                if self._are_close(tabulated.tables):
                     return tabulated
         return routes.Sampled(layout, stand_ins)
+
+    def _are_close(self, tables: Tables) -> bool:
+        """Weights cannot restore a tail that the tables cut short, as they would that of a category with few events."""
+        count, axes = len(self.parameters.sampled), np.eye(self.layout.size, self.parameters.whitened)
+        free = TAIL_DISTANCE * np.vstack([0 * axes[:1], axes, -axes])
+        in_tails = self._table_errors(
+            tables, np.hstack([np.broadcast_to(self._middle.coordinates, (len(free), count)), free])
+        )
+        in_bulk = self._table_errors(tables, self._probes())
+        return bool(np.std(in_bulk) < LARGEST_WEIGHT_SD and np.abs(in_tails - in_tails[0]).max() < LARGEST_TAIL_ERROR)
 
     # The density
 
