@@ -15,6 +15,7 @@ from hiermodels.families.base import Likelihood
 from hiermodels.maths.arrays import mean_products
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Parameters, Points, rounded
+from hiermodels.populations.correlated import CorrelatedNormal
 from hiermodels.populations.pooling import POOLINGS, Pooling
 from hiermodels.priors import HalfNormal, Prior
 
@@ -86,6 +87,10 @@ class Hierarchy(ABC):
         """The class that assembles this builder's model under these options."""
         return cls
 
+    @classmethod
+    def for_data(cls, data: Any, options: Mapping[str, Any]) -> type["Hierarchy"]:
+        return cls.variant(options)
+
     @property
     def parameters(self) -> Parameters:
         return self.integrator.parameters
@@ -136,7 +141,8 @@ class Hierarchy(ABC):
             return lambda points: np.tensordot(self.covariances(points)[name], products)
 
         return {
-            str(layout.levels(name).labels.name): of_factor(name, x.weights) for name, x in layout.rows.picks.items()
+            str(layout.levels(name).labels.name): of_factor(name, x.weights)
+            for name, x in layout.rows.main().picks.items()
         }
 
     def variance_shares(self) -> dict[str, Callable[[Points], np.ndarray]]:
@@ -159,8 +165,23 @@ class Hierarchy(ABC):
         return True
 
     def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Otherwise: that mean, from rows' linear predictors without the factors whose ``columns`` are given."""
+        """Otherwise: that mean, from ``Conditional.predictors`` without the factors whose ``columns`` are given."""
         raise NotImplementedError
+
+    def population_chance(
+        self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray], at: np.ndarray
+    ) -> np.ndarray:
+        """The same for ``Family.chance``, with a value of the outcome ``at`` each row."""
+        raise NotImplementedError
+
+    def width(self, points: Points) -> float:
+        """Roughly the change in the linear predictor over which a row's chance goes from small to large."""
+        return 1.0
+
+    @property
+    def normal_outcome(self) -> np.ndarray | None:
+        """The outcome on the link scale, if it is normal there with one sigma or with known errors."""
+        return self.layout.outcome if self.likelihood.link.is_identity and not self.likelihood.discrete else None
 
     # Storage
 
@@ -241,6 +262,11 @@ class Hierarchy(ABC):
         return None
 
     # Priors
+
+    def from_priors(self, drawn: Points, rng: np.random.Generator) -> Points:
+        """The other reported parameters, from draws of those that have a prior each."""
+        population = getattr(self, "population", None)
+        return population.reported(drawn) if isinstance(population, CorrelatedNormal) else self.integrator.derive(drawn)
 
     def typical(self, name: str) -> float:
         """A generous size for a parameter, in the data's units."""

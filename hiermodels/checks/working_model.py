@@ -1,9 +1,9 @@
 """A fit as a weighted linear mixed model, in which score tests are least squares.
 
-The spreads are held at their posterior medians. A count is replaced by its working response, the linear predictor plus
-the score over the information, with each of those averaged over the posterior. The scores of added terms are then
-exact, and their variances are approximate. Each effect's prior is one more row, as in lme4 (Bates and others, 2015),
-so vectors here have a part for the rows and then one for the effects.
+The spreads are held at their posterior medians. An outcome that is not normal is replaced by its working response, the
+linear predictor plus the score over the information, with each of those averaged over the posterior. The scores of
+added terms are then exact, and their variances are approximate. Each effect's prior is one more row, as in lme4 (Bates
+and others, 2015), so vectors here have a part for the rows and then one for the effects.
 """
 
 from functools import cached_property
@@ -24,12 +24,14 @@ DRAWN_VALUES, FEWEST_DRAWS, MOST_DRAWS = 4_000_000, 20, 400
 # A misfit whose sd is below this share of a row's own, or of one unit on a link's scale, does no harm.
 HARMLESS = 0.03
 ALIASED = 1e-9
+# Of a working residual, where the information is the observed one.
+LARGEST_SQUARE = 4.0
 # A cluster-robust variance is noisy, so it counts only once it passes the model's by this factor.
 ROBUST_MARGIN = 1.3
 
 
 def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
-    """Evenly spaced drawn points, and every row's linear predictor at each."""
+    """``Conditional.predictors`` of every row, at evenly spaced drawn points."""
 
     def draw() -> tuple[Points, np.ndarray]:
         points, rows = solution.drawn(), solution.layout.rows
@@ -37,7 +39,7 @@ def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
         count = int(np.clip(DRAWN_VALUES / len(rows), FEWEST_DRAWS, MOST_DRAWS))
         some = take(points, np.linspace(0, available - 1, min(count, available)).astype(int))
         with np.errstate(all="ignore"):
-            return some, solution.conditional.draw(some, rows.on_link(), np.random.default_rng(0))
+            return solution.conditional.predictors(some, rows, np.random.default_rng(0))
 
     # Those of many rows are too large to keep.
     return draw() if solution.layout.row_count * FEWEST_DRAWS > DRAWN_VALUES else solution.cached("predictors", draw)
@@ -46,15 +48,22 @@ def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
 def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     """Each row's working response and weight."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
-    if likelihood.link.is_identity and not likelihood.discrete:
+    if (outcome := solution.hierarchy.normal_outcome) is not None:
         sigma = median_point({name: x for name, x in solution.drawn().items() if name == "sigma"})
-        variance = likelihood.moments(sigma, layout.outcome[None], layout.size)[1]
-        return layout.outcome, 1 / variance[0]
+        return outcome, (sigma.get("sigma", 1.0) * layout.size) ** -2
     points, predictors = drawn_predictors(solution)
-    predictors, sums = np.clip(predictors, -40, 40), np.zeros((2, layout.row_count))
+    predictors, sums = (
+        np.clip(predictors, -40, 40) if likelihood.discrete else predictors,
+        np.zeros((2, layout.row_count)),
+    )
     for part in arrays.chunks(len(predictors), layout.row_count):
         means = likelihood.link.inverse(predictors[part])
-        sums += np.sum(likelihood.score(take(points, part), layout.outcome, means, layout.size), axis=1)
+        sums += np.sum(
+            likelihood.score(take(points, part), layout.outcome, means, layout.size, layout.censored), axis=1
+        )
+    if not likelihood.has_usual_score:
+        # An outlier or an extra zero curves the wrong way, but still has a score.
+        sums[1] = np.maximum(sums[1], sums[0] ** 2 / (LARGEST_SQUARE * len(predictors)))
     steps = np.divide(sums[0], sums[1], out=np.zeros(layout.row_count), where=sums[1] > 0)
     return predictors.mean(axis=0) + steps, sums[1] / len(predictors)
 
@@ -70,11 +79,12 @@ def _covariances(solution: "Solution", response: np.ndarray) -> dict[str, np.nda
     """By factor. Complete pooling is no spread, and no pooling a very wide one."""
     pooling = solution.hierarchy.pooling
     if pooling.has_spread:
-        drawn, picks = solution.hierarchy.covariances(solution.drawn()), solution.layout.rows.picks
-        return {name: _typical(own, picks[name].weights) for name, own in drawn.items()}
+        drawn, picks = solution.hierarchy.covariances(solution.drawn()), solution.layout.rows.main().picks
+        return {name: _typical(drawn[name], pick.weights) for name, pick in picks.items()}
     width = 0 if pooling.has_centre else 1e6 * response.var()
     return {
-        name: np.diag(width / np.mean(pick.weights**2, axis=0)) for name, pick in solution.layout.rows.picks.items()
+        name: np.diag(width / np.mean(pick.weights**2, axis=0))
+        for name, pick in solution.layout.rows.main().picks.items()
     }
 
 
@@ -97,9 +107,10 @@ class WorkingModel:
     """``residuals`` are what the coefficients and the effects leave of the working response."""
 
     def __init__(self, solution: "Solution") -> None:
-        self.layout, self.rows = solution.layout, solution.layout.rows
+        self.layout, self.rows = solution.layout, solution.layout.rows.main()
         self.is_discrete = solution.hierarchy.likelihood.discrete
-        self.has_sigma = not (self.is_discrete or solution.hierarchy.has_known_errors)
+        self.is_normal = solution.hierarchy.normal_outcome is not None
+        self.has_sigma = self.is_normal and not (solution.hierarchy.has_known_errors)
         response, self.weights = _working_rows(solution)
         self.root_weights, self.count = np.sqrt(self.weights), len(response)
         self.effects = {name: self._effects(name, own) for name, own in _covariances(solution, response).items()}
@@ -188,10 +199,10 @@ class WorkingModel:
         if not statistic > 0 or (statistic > 4 and self._is_harmless(columns @ coefficients)):
             return Addition(1.0, coefficients)
         left = self.residuals - fitted
-        scale = 1.0 if self.is_discrete else left @ left / (self.freedom - count)
+        scale = left @ left / (self.freedom - count) if self.is_normal else 1.0
         robust = np.sum(np.bincount(self._clusters, fitted * left) ** 2) / statistic
         statistic /= max(scale, robust / ROBUST_MARGIN, 1e-300)
-        if self.is_discrete:
+        if not self.is_normal:
             return Addition(float(special.chdtrc(count, statistic)), coefficients)
         return Addition(float(special.fdtrc(count, self.freedom - count, statistic / count)), coefficients)
 

@@ -12,8 +12,9 @@ import pandas as pd
 from hiermodels.data import dates
 from hiermodels.data.dataset import RowRule
 from hiermodels.data.predictors import Labelled, Predictors
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import Pick, Query, split_factor
 from hiermodels.data.table import Table, open_table
+from hiermodels.errors import DataError
 from hiermodels.maths.arrays import determines, distinct_rows, first_positions
 from hiermodels.maths.links import Link
 
@@ -56,8 +57,8 @@ class Effect(NamedTuple):
 class Fitted(NamedTuple):
     """The observations, and what would repeat them.
 
-    A row's mean is ``weights`` times the effects of its level of the largest factor. With a ``rest``, that is added to
-    them on the link scale. ``by_group`` says that there is one observation for each group.
+    A row's mean is ``weights`` times the effects of its level of the largest factor. With a ``rest``, its main
+    predictor is added to them on the link scale. ``by_group`` says that there is one observation for each group.
     """
 
     name: str
@@ -95,12 +96,16 @@ class Layout(ABC):
     """A model's columns, and the queries that they make.
 
     Attributes:
-        effects: By name, in order.
+        effects, further_effects: By name, in order: those of the main predictor, and those of any further ones.
         covariates: None for a number, and the levels of a category.
         predictors: The covariates, and any other column on which a row's mean depends, such as a time or an offset.
         groupings: The columns whose combinations are each factor's levels.
         dated: The predictors that were given as dates.
         row_count, outcome, size: Of the rows as they were given, before any were summed. See ``Likelihood`` for sizes.
+        counts_events: Whether the outcome is a count, whose mean is a rate for each unit of size.
+        censored: For each row: 1 if the truth lies above its outcome, −1 if below, and otherwise 0.
+        categories: If the outcome is one of some ordered categories. It is then held as their scores.
+        is_time: Whether it is the time to an event.
         weighted_by: For counts, the column of trials or exposure.
         trends: The numeric predictors whose effect is estimated, so that a value far outside the data is a guess.
         exposure_columns: The predictors that give nothing but a row's size.
@@ -122,10 +127,18 @@ class Layout(ABC):
     link: Link
     mean_name: str
     has_ratios: bool
+    further_effects: dict[str, Effect] = {}
+    censored: np.ndarray | None = None
+    categories: pd.Index | None = None
+    is_time = False
     log_base: float | None = None
     weighted_by: str | None = None
     exposure_columns: tuple[str, ...] = ()
     size_label = "precision of the group's own estimate"
+
+    @cached_property
+    def counts_events(self) -> bool:
+        return not self.link.is_identity
 
     # Groups
 
@@ -160,7 +173,8 @@ class Layout(ABC):
 
     def parents(self, factor: str) -> list[str]:
         """The factors within which the formula nests this one, as a in a/b."""
-        return [name for name, columns in self.groupings.items() if set(columns) < set(self.groupings[factor])]
+        alike = [name for name in self.groupings if split_factor(name)[0] == split_factor(factor)[0]]
+        return [name for name in alike if set(self.groupings[name]) < set(self.groupings[factor])]
 
     @abstractmethod
     def groups(self, effect: Effect) -> Query:
@@ -205,7 +219,7 @@ class Layout(ABC):
     @property
     def weights(self) -> np.ndarray:
         """How much each row counts in an average."""
-        return np.ones(self.row_count) if self.link.is_identity else self.size
+        return self.size if self.counts_events else np.ones(self.row_count)
 
     @property
     def grouping_columns(self) -> list[str]:
@@ -275,6 +289,12 @@ class Layout(ABC):
     @abstractmethod
     def terms(self) -> dict[str, Term]:
         """Each covariate, or each term of a formula."""
+
+    def outcome_values(self, given: Any) -> tuple[pd.Index, np.ndarray]:
+        """Values of the outcome whose chances are asked for: as they are shown, and as the model holds them."""
+        raise DataError(
+            f"{self.outcome_name!r} is the outcome, so it cannot be set. For the chances of its values, see predict()."
+        )
 
     def term_of(self, effect: Effect) -> Term | None:
         """What turns a row's mean into this effect, where that is something else, such as the slope of a line."""

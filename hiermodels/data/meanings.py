@@ -30,6 +30,7 @@ class Meaning(NamedTuple):
         columns: The data's columns that the term uses.
         curves: The columns in which the coefficient is only one part of a curve.
         effect: The groups' effect that changes, in a model whose covariates describe groups.
+        predictor: The further predictor that changes, such as "zero", or an empty text for the main one.
     """
 
     steps: tuple[Step, ...]
@@ -40,13 +41,14 @@ class Meaning(NamedTuple):
     effect: Effect | None = None
     is_estimable: bool = True
     columns: tuple[str, ...] = ()
+    predictor: str = ""
 
 
 def sloped_columns(layout: Layout, factor: str | None = None) -> list[str]:
     """The numeric columns in which the levels of this factor, or of any, have their own slopes."""
     if not isinstance(layout, FormulaLayout):
         return []
-    terms = [term for name, own in layout.scheme.varying.items() if factor in (name, None) for term in own]
+    terms = [term for name in layout.factors if factor in (name, None) for term in layout.scheme.varying[name]]
     parts = [part for term in terms for part in term.parts if part.labels is None]
     return list(dict.fromkeys(name for part in parts for name in part.variable.columns))
 
@@ -114,7 +116,11 @@ def of_coefficients(layout: Layout) -> dict[str, Meaning]:
     assert isinstance(layout, FormulaLayout)
     found = _of_terms(layout, layout.scheme.fixed, "Intercept")
     overlaps = layout.scheme.aliases.any(axis=1)
-    return {name: own._replace(is_estimable=not x) for (name, own), x in zip(found.items(), overlaps, strict=True)}
+    found = {name: own._replace(is_estimable=not x) for (name, own), x in zip(found.items(), overlaps, strict=True)}
+    for predictor, terms in layout.scheme.further.items():
+        for name, own in _of_terms(layout, terms, "Intercept").items():
+            found[f"{predictor}:{name}"] = own._replace(predictor=predictor, levels=own.where, across=())
+    return found
 
 
 def columns_of_coefficients(layout: Layout) -> list[list[str]]:
@@ -133,6 +139,6 @@ def of_deviations(layout: Layout) -> dict[str, Meaning]:
         return {}
     return dict.fromkeys(layout.factors, Meaning((), {})) | {
         f"{name}|{factor}": meaning
-        for factor, terms in layout.scheme.varying.items()
-        for name, meaning in _of_terms(layout, terms, "1").items()
+        for factor in layout.factors
+        for name, meaning in _of_terms(layout, layout.scheme.varying[factor], "1").items()
     }

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from hiermodels.data import new_rows
+from hiermodels.data import labels, new_rows
 from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, RowRule, collect
-from hiermodels.data.formula import FormulaDesign, checks, group_means, reading, steps, trials
+from hiermodels.data.formula import FormulaDesign, checks, functions, group_means, outcomes, reading, steps, trials
 from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
 from hiermodels.data.predictors import Labelled, Predictors
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import ZERO, Pick, Query, split_factor
 from hiermodels.data.regression import Factor
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, did_you_mean, listing
@@ -25,7 +25,7 @@ from hiermodels.parameters import variable_name
 if TYPE_CHECKING:
     from hiermodels.families.base import Family
 
-SIZES = ("trials", "exposure", "se", "variance")
+SIZES = ("trials", "exposure", "se", "variance", "precision")
 LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 # Names that the draws, or ArviZ, use for something else.
 RESERVED_DIMENSIONS = {
@@ -38,6 +38,8 @@ def _size(values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
     """Each row's trials, exposure or standard error, from whichever role the model has."""
     if "variance" in values:
         return np.sqrt(values["variance"])
+    if "precision" in values:
+        return values["precision"] ** -0.5
     return next((values[role] for role in ("trials", "exposure", "se") if role in values), np.ones(count))
 
 
@@ -51,12 +53,17 @@ class FormulaLayout(Layout):
     def __init__(self, design: FormulaDesign, family: "Family") -> None:
         link, kinds, rows = family.link, family.kinds, design.rows
         self.design, self.scheme, self.family, self.link, self.kinds = design, design.scheme, family, link, kinds
-        self.factors, self.groupings = {factor.name: factor for factor in design.factors}, design.groupings
-        self.largest = max(design.factors, key=lambda factor: len(factor.labels))
+        self.factors, self.groupings = {factor.name: factor for factor in design.main_factors}, design.groupings
+        self._every_factor = {factor.name: factor for factor in design.factors}
+        self.counts_events, self.censored, self.categories = family.discrete, rows.censored, family.categories
+        self.is_time = family.is_time or bool(self.scheme.formula.event)
+        self.largest = max(design.main_factors, key=lambda factor: len(factor.labels))
         self.row_count, self.outcome_name, self.outcome = len(rows), rows.outcome_name, design.outcome
         outcome, self.mean_name = self.scheme.formula.outcome.node, rows.outcome_name
         self.log_base = LOG_BASES.get(outcome.value) if outcome.kind == "call" and link.is_identity else None
-        is_amount = not rows.roles and (outcome.kind != "call" or outcome.value == "I") and design.outcome.min() >= 0
+        is_amount = (
+            not rows.has_known_errors and (outcome.kind != "call" or outcome.value == "I") and design.outcome.min() >= 0
+        )
         self.has_ratios = is_amount or not link.is_identity
 
         self.dated, self.risk = rows.dated, rows.roles.get("risk")
@@ -66,17 +73,15 @@ class FormulaLayout(Layout):
         self.size_roles = {role: (name, kinds[role]) for role, name in rows.roles.items() if role in SIZES}
         self.size = _size({role: rows.numbers[name] for role, name in rows.roles.items()}, len(rows))
         self.size_label = next((name for name, _ in self.size_roles.values()), "rows")
-        self.weighted_by = self.size_label if self.size_roles and not link.is_identity else None
+        self.weighted_by = self.size_label if self.size_roles and family.discrete else None
         self.offset_is_exposure = family.size_multiplies_mean and not rows.roles and design.offset is not None
         if self.offset_is_exposure and design.offset is not None:
             self.size, self.size_label = np.exp(design.offset), self._exposure_name()
             self.weighted_by = self.size_label
             self.exposure_columns = tuple(name for name in design.variables if name not in self.covariates)
-        self.effects = {
-            factor.effect_name(column): self._term(factor, column)
-            for factor in design.factors
-            for column in range(len(factor.effects))
-        }
+        terms = [self._term(factor, column) for factor in design.factors for column in range(len(factor.effects))]
+        self.effects = {effect.name: effect for effect in terms if effect.factor in self.factors}
+        self.further_effects = {effect.name: effect for effect in terms if effect.factor not in self.factors}
 
     def _exposure_name(self) -> str:
         """ "t" for offset(log(t))."""
@@ -89,6 +94,8 @@ class FormulaLayout(Layout):
 
     def _label(self, factor: str, slope: str = "1") -> str:
         what = f"{self.link.quantity} of {self.outcome_name}" if self.link.quantity else self.outcome_name
+        predictor, factor = split_factor(factor)
+        what = {"": what, ZERO: "log odds of an extra zero"}.get(predictor, f"log of {predictor}")
         return f"{what}{'' if slope == '1' else f' per unit of {slope}'}, against a typical {factor}"
 
     def _term(self, factor: Factor, column: int) -> Effect:
@@ -126,20 +133,21 @@ class FormulaLayout(Layout):
             return self.effects[asked]
         if asked in self.factors:
             return self.units[asked]
-        for name, effect in (self.effects | self.units).items():
+        for name, effect in (self.effects | self.units | self.further_effects).items():
             if asked.replace(" ", "") in (name.replace(" ", ""), f"({name.replace(' ', '')})"):
                 return effect
-        innermost = [name for name, columns in self.groupings.items() if columns[-1] == asked]
+        innermost = [name for name, columns in self.groupings.items() if columns[-1] == asked and name in self.factors]
         if len(innermost) == 1:
             return self.units[innermost[0]]
-        names = [*self.factors, *self.effects]
+        names = [*self.factors, *self.effects, *self.further_effects]
         raise ValueError(f"The group parameters are {listing(names)}, not {asked!r}.{did_you_mean(asked, names)}")
 
     def levels(self, factor: str) -> Labelled:
-        return Labelled(self.factors[factor].codes, self.factors[factor].labels.rename(factor))
+        own = self._every_factor[factor]
+        return Labelled(own.codes, own.labels.rename(own.grouping))
 
     def dimension(self, effect: Effect) -> str:
-        name = variable_name(effect.factor)
+        name = variable_name(split_factor(effect.factor)[1])
         return f"{name} (factor)" if name in RESERVED_DIMENSIONS else name
 
     def _deviations(self, effect: Effect, levels: Mapping[str, np.ndarray]) -> Query:
@@ -148,18 +156,20 @@ class FormulaLayout(Layout):
         return Query(np.broadcast_to(0.0, (count, len(self.design.coefficients))), picks)
 
     def groups(self, effect: Effect) -> Query:
-        first = first_positions(self.factors[effect.factor].codes)
-        return self._deviations(effect, {name: self.factors[name].codes[first] for name in effect.parts})
+        first = first_positions(self.levels(effect.factor).codes)
+        return self._deviations(effect, {name: self.levels(name).codes[first] for name in effect.parts})
 
     def unseen(self, effect: Effect) -> Query:
-        return self._deviations(effect, {name: np.array([len(self.factors[name].labels)]) for name in effect.parts})
+        return self._deviations(effect, {name: np.array([len(self.levels(name).labels)]) for name in effect.parts})
 
     def has_data(self, effect: Effect) -> np.ndarray:
         return self.totals(effect, self.size) > 0
 
     def group_columns(self, effect: Effect) -> dict[str, np.ndarray]:
         columns = {"n": self.totals(effect, None)}
-        if not self.link.is_identity:
+        if self.censored is not None:
+            columns["censored"] = self.totals(effect, self.censored != 0).astype(np.int64)
+        if self.counts_events:
             is_share = "weights" in self.design.rows.roles and self.outcome_name == self.scheme.formula.outcome.name
             name = f"{self.outcome_name} × {self.size_label}" if is_share else self.outcome_name
             columns[name] = self.totals(effect, self.design.outcome).astype(np.int64)
@@ -192,7 +202,7 @@ class FormulaLayout(Layout):
     @cached_property
     def fitted(self) -> Fitted:
         others = {name: pick for name, pick in self.rows.picks.items() if name != self.largest.name}
-        rest = replace(self.rows, picks=others, natural=False)
+        rest = replace(self.rows, picks=others)
         return Fitted("outcome", self.design.outcome, self.size, self.largest.codes, self.largest.columns, rest)
 
     # Any rows
@@ -264,6 +274,23 @@ class FormulaLayout(Layout):
             if term.parts
         }
 
+    def outcome_values(self, given: Any) -> tuple[pd.Index, np.ndarray]:
+        if self.counts_events or self.design.rows.has_known_errors:
+            return super().outcome_values(given)
+        shown = pd.Index(list(given) if pd.api.types.is_list_like(given) else [given]).unique()
+        if self.categories is not None:
+            if (positions := labels.locate(self.categories, shown)).min(initial=0) < 0 or not len(shown):
+                raise DataError(
+                    f"The categories of {self.outcome_name!r} are {listing(self.categories.tolist())}, not {given!r}."
+                )
+            return self.categories[positions], outcomes.scores(self.categories)[positions]
+        values, (low, high) = pd.to_numeric(shown.astype(str), errors="coerce").to_numpy(float), self.link.support
+        if not (len(values) and np.isfinite(values).all() and ((low <= values) & (values <= high)).all()):
+            raise DataError(
+                f"Values of {self.outcome_name!r} must be finite numbers from {low:g} to {high:g}, not {given!r}."
+            )
+        return shown if shown.dtype.kind in "if" else pd.Index(values), values
+
     def open(self, new_data: Any, **reading: Any) -> Table:
         covariates = [name for name in self.covariates if name not in self.scheme.formula.means]
         table = self.open_table(new_data, [*covariates, *self.grouping_columns], **reading)
@@ -274,8 +301,12 @@ class FormulaLayout(Layout):
 
     def _roles_in(self, table: Table, needs_size: bool) -> dict[str, tuple[str, Kind]]:
         """The columns that give new rows' sizes. After a fit to single units, one named after its role may."""
-        if self.size_roles or self.offset_is_exposure or self.link.is_identity:
-            return {role: own for role, own in self.size_roles.items() if needs_size or table.has(own[0])}
+        if self.size_roles or self.offset_is_exposure or not self.counts_events:
+            return {
+                role: own
+                for role, own in self.size_roles.items()
+                if table.has(own[0]) or (needs_size and role != "precision")
+            }
         role = self.family.size_role
         taken = [self.outcome_name, *self.values.names]
         return {role: (role, self.kinds[role])} if table.has(role) and not reading.spelled(role, taken) else {}
@@ -285,7 +316,7 @@ class FormulaLayout(Layout):
         roles = self._roles_in(table, needs_size)
         new_rows.refuse_misnamed_groups(self, table)
         codes, notes = new_rows.every_group(self, table)
-        levels = {name: self.find_levels(name, codes) for name in self.factors}
+        levels = {name: self.find_levels(name, codes) for name in self.groupings}
         names = [name for name in self.predictors if needs_size or table.has(name) or name not in self.exposure_columns]
         values = Predictors(len(table), {}, codes) | new_rows.predictors(self, table, names, levels)
         size = _size(collect(table, [], roles, summary_rows=False).values if roles else {}, len(table))
@@ -294,8 +325,15 @@ class FormulaLayout(Layout):
             size = size if offset is None else np.exp(offset)
         shown = [*self.grouping_columns, *self.design.variables, *(name for name, _ in roles.values())]
         frame = new_rows.given_columns(table, shown + ([self.risk] if self.risk else []))
-        seen = np.all([own < len(self.factors[name].labels) for name, own in levels.items()], axis=0)
+        seen = np.all([own < len(self.levels(name).labels) for name, own in levels.items()], axis=0)
         return Request(frame, seen, self.query(values), size, new_rows.extrapolations(self, values) + notes)
 
-    def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
-        return trials.as_given(self.scheme.formula, self.design.rows.roles, outcome, size)
+    def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, Any]:
+        """Nothing in them is censored."""
+        formula, rows = self.scheme.formula, self.design.rows
+        if rows.categories:
+            return {self.outcome_name: outcomes.as_categories(outcome, rows.categories)}
+        columns = trials.as_given(formula, rows.roles, outcome, size)
+        if formula.event:
+            columns[formula.event.columns[0]] = functions.solve(formula.event.argument, np.ones(len(outcome), int))
+        return columns | ({rows.roles["censored"]: np.full(len(outcome), "none")} if "censored" in rows.roles else {})

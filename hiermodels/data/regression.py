@@ -1,11 +1,12 @@
 """The rows of a multilevel model as numbers: what a formula makes of a table, and all that an integrator needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import Pick, Query, split_factor
 
 INTERCEPT = "Intercept"
 
@@ -30,11 +31,31 @@ class Factor:
     effects: tuple[str, ...]
     blocks: tuple[tuple[int, ...], ...]
 
-    def effect_name(self, column: int) -> str:
-        return f"{self.effects[column]}|{self.name}"
+    @property
+    def predictor(self) -> str:
+        """The further predictor that it belongs to, or an empty text."""
+        return split_factor(self.name)[0]
+
+    @property
+    def grouping(self) -> str:
+        return split_factor(self.name)[1]
+
+    def effect_name(self, *columns: int) -> str:
+        """Such as "1|school", or "zero:1|site". Two columns name their correlation."""
+        prefix = f"{self.predictor}:" if self.predictor else ""
+        return f"{prefix}{','.join(self.effects[column] for column in columns)}|{self.grouping}"
 
     def spread_name(self, column: int) -> str:
         return f"tau[{self.effect_name(column)}]"
+
+
+class FurtherColumns(NamedTuple):
+    """Of a further predictor, as in ``Regression``. That of a scale has no intercept, since the scale itself is one."""
+
+    columns: np.ndarray
+    coefficients: tuple[str, ...]
+    units: np.ndarray
+    offset: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +70,8 @@ class Regression:
         coefficients: The name of each column. "Intercept", if there is one, comes first.
         factors: In the formula's order.
         units: Of the prior on each coefficient, if a formula's interactions make them other than ``column_units``.
+        further: By what each predicts. Their factors come last among ``factors``.
+        is_weighted: For normal rows, whether the sizes are multiples of sigma², and not known variances.
     """
 
     outcome: np.ndarray
@@ -58,13 +81,16 @@ class Regression:
     coefficients: tuple[str, ...]
     factors: tuple[Factor, ...]
     units: np.ndarray | None = None
+    further: dict[str, FurtherColumns] = field(default_factory=dict)
+    is_weighted: bool = False
 
     @property
     def largest(self) -> Factor:
         """The factor with the most levels: the one that questions ask about by default, and that is left out."""
-        return max(self.factors, key=lambda factor: len(factor.labels))
+        return max(self.factors, key=lambda factor: (not factor.predictor, len(factor.labels)))
 
     def query(self) -> Query:
         """Each row's linear predictor."""
         picks = {factor.name: Pick(factor.codes, factor.columns) for factor in self.factors}
-        return Query(self.columns, picks, self.offset)
+        further = np.hstack([own.columns for own in self.further.values()]) if self.further else None
+        return Query(self.columns, picks, self.offset, further=further)

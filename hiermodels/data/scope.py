@@ -19,13 +19,16 @@ from hiermodels.maths.arrays import distinct_rows
 from hiermodels.text import JOINER, sorted_labels
 
 POPULATION, TYPICAL, NEW = "population", "typical", "new"
+# As the value of an ordinal outcome in at=, this asks for its mean score.
+MEAN = "mean"
 
 
 @dataclass(frozen=True, eq=False)
 class ScopeOptions:
     """The arguments that every average takes, as the user gave them. See ``Posterior.means``.
 
-    ``varied`` are the columns that the question varies itself, which a table in ``over`` then need not have.
+    ``varied`` are the columns that the question varies itself, which a table in ``over`` then need not have. With
+    ``each_category``, an ordinal outcome gives each category's probability, and not its mean score.
     """
 
     by: Any = None
@@ -34,6 +37,7 @@ class ScopeOptions:
     weights: Any = None
     groups: str = POPULATION
     varied: Collection[str] = ()
+    each_category: bool = False
 
     def __post_init__(self) -> None:
         check_choice("groups", self.groups, (POPULATION, TYPICAL, NEW))
@@ -83,6 +87,7 @@ class Scope:
         held: The columns that ``at`` gave one value, as text.
         split: The columns that split the rows.
         source: The rows, in words.
+        outcome: If the cells are chances, and not means: each one's value of the outcome. See ``Family.chance``.
     """
 
     rows: AveragedRows
@@ -97,6 +102,7 @@ class Scope:
     split: list[str]
     source: str
     notes: list[str] = field(default_factory=list)
+    outcome: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.part)
@@ -211,7 +217,42 @@ def _table_rows(
     return _Source(values, weights, {str(name): _split(layout, table, name) for name in split}, words)
 
 
+def _with_outcome(layout: Layout, scope: Scope, given: Any) -> Scope:
+    """Each cell once for each of these values of the outcome."""
+    shown, values = layout.outcome_values(given)
+    if len(scope) * len(shown) > ANSWER_CELLS:
+        raise DataError(f"With {len(shown):,} values of the outcome, there are past {ANSWER_CELLS:,} combinations.")
+    cell, position = np.divmod(np.arange(len(scope) * len(shown)), len(shown))
+    return replace(
+        scope,
+        shown=scope.shown | {layout.outcome_name: shown},
+        positions={name: own[cell] for name, own in scope.positions.items()} | {layout.outcome_name: position},
+        part=scope.part[cell],
+        setting=scope.setting[cell],
+        outcome=values[position],
+    )
+
+
 def build(layout: Layout, options: ScopeOptions) -> Scope:
+    """``at`` may give values of the outcome itself, to ask for their chances."""
+
+    def is_outcome(name: Any) -> bool:
+        return spelled(name, [*layout.predictors, *layout.grouping_columns, layout.outcome_name]) == layout.outcome_name
+
+    at, has_categories = options.at or {}, layout.categories is not None
+    given = next((values for name, values in at.items() if is_outcome(name)), None)
+    by = [name for name in options.by_names if not (has_categories and is_outcome(name))]
+    if given is None and has_categories and (options.each_category or len(by) < len(options.by_names)):
+        given = layout.categories
+    scope = _of_columns(layout, replace(options, by=by, at={k: own for k, own in at.items() if not is_outcome(k)}))
+    return (
+        scope
+        if given is None or (has_categories and np.ndim(given) == 0 and given == MEAN)
+        else _with_outcome(layout, scope, given)
+    )
+
+
+def _of_columns(layout: Layout, options: ScopeOptions) -> Scope:
     at = {cells.resolve(layout, name): values for name, values in (options.at or {}).items()}
     table = None if options.over is None else open_over(layout, options)
     # By splits a table that has the column, and otherwise sets it.

@@ -202,6 +202,14 @@ class Conditional(ABC):
     def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
         """One joint draw of all the rows at each drawn point."""
 
+    def predictors(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
+        """The same for the main linear predictor. The points gain a value for each row from any further predictor."""
+        return points, self.draw(points, query.on_link(), rng)
+
+    def draw_rows(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
+        """The points and the means that a ``Likelihood`` takes."""
+        return points, self.draw(points, query, rng)
+
     def probability(self, points: Points, query: Query, cut: float, below: bool) -> np.ndarray:
         """That each row is strictly above ``cut`` on the link scale, or strictly below it. It needs marginals."""
         under = self.marginal(points, query).link_cdf(np.array(cut))

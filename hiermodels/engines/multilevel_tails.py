@@ -11,7 +11,7 @@ import numpy as np
 
 from hiermodels.data.query import Query
 from hiermodels.engines.tails import Moments, Tails
-from hiermodels.maths.links import Link
+from hiermodels.families.base import Family
 from hiermodels.parameters import Parameters
 
 
@@ -19,9 +19,9 @@ class MultilevelTails(Tails):
     """``levels`` counts each factor's levels, and ``factors`` names the factor of each sampled spread."""
 
     def __init__(
-        self, parameters: Parameters, link: Link, levels: Mapping[str, int], factors: Mapping[str, str]
+        self, parameters: Parameters, family: Family, levels: Mapping[str, int], factors: Mapping[str, str]
     ) -> None:
-        self.parameters, self.link, self.levels = parameters, link, levels
+        self.parameters, self.family, self.link, self.levels = parameters, family, family.link, levels
         self.unbounded = [name for name in factors if parameters.supports[name][1] == inf]
         decays = [parameters.sampled[name].decay[1] + levels[factors[name]] - 1 for name in self.unbounded]
         self.moments: Moments = min(decays, default=inf) > 1, min(decays, default=inf) > 2
@@ -33,11 +33,20 @@ class MultilevelTails(Tails):
         pinned = np.full(len(query), query.natural and query.picks.keys() == self.levels.keys())
         for name, pick in query.picks.items():
             pinned &= pick.levels < self.levels[name]
-        if query.natural and self.link.is_bounded:
+        if query.natural and self.is_bounded:
             return super().of_query(query)
+        if query.natural and self.family.mean_needs_scale:
+            return np.zeros((2, len(query)), bool)
         if query.natural and self.link.is_exponential and self.unbounded:
             return np.array([pinned, pinned])
         return np.array(self.moments)[:, None] | pinned
+
+    def of_observation(self, query: Query) -> np.ndarray:
+        return self.of_query(query) & np.array([[True], [self.family.has_variance]])
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.link.is_bounded or self.family.is_ordered
 
 
 class StudentTails(Tails):
@@ -51,7 +60,7 @@ class StudentTails(Tails):
 
     def of_query(self, query: Query) -> np.ndarray:
         exists = self.normal.of_query(query)
-        if query.natural and self.normal.link.is_bounded:
+        if query.natural and self.normal.is_bounded:
             return exists
         is_rate = query.natural and self.normal.link.is_exponential
         for levels, _ in query.picks.values():

@@ -1,6 +1,7 @@
-"""Successes in trials, with a logit link."""
+"""Successes in trials, with a logit, probit or complementary log-log link."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from scipy import special
 
 from hiermodels.data.dataset import BINARY, COUNT, Kind, RowRule
 from hiermodels.data.formula.trials import PROPORTION
-from hiermodels.families.base import Family, Grouped, Total
-from hiermodels.maths import compound, links
+from hiermodels.families.base import Density, Family, Grouped, Total
+from hiermodels.families.latent import LATENTS, LOGISTIC
+from hiermodels.maths import compound
 from hiermodels.maths.distributions import Beta, Distribution
-from hiermodels.maths.elementary import exp, log1p
+from hiermodels.maths.elementary import exp, formula
+from hiermodels.maths.links import LOGIT
 from hiermodels.parameters import Points
 
 
@@ -24,10 +27,15 @@ RISK = Kind("a predicted risk strictly between 0 and 1 (for expected counts, use
 
 class Binomial(Family):
     name, other_names, title = "binomial", ("bernoulli",), "binomial"
-    link, discrete, conjugate = links.LOGIT, True, Beta
+    link, discrete, conjugate = LOGIT, True, Beta
     keywords = {"trials": "trials", "failures": "failures", "weights": "weights", "expected": "risk"}
     kinds = {"trials": COUNT, "failures": COUNT, "weights": COUNT, "risk": RISK}
     size_role, sums_rows = "trials", True
+    links, latent, has_usual_score = LATENTS, LOGISTIC, True
+
+    @property
+    def has_total(self) -> bool:  # type: ignore[override]
+        return self.latent is LOGISTIC
 
     def outcome_kind(self, roles: Mapping[str, Any], is_pair: bool) -> Kind:
         if "weights" in roles:
@@ -38,11 +46,11 @@ class Binomial(Family):
         if "trials" in values:
             yield RowRule("outcome", values["outcome"] > values["trials"], "no more than the row's trials")
 
-    @staticmethod
-    def log_density(outcome: Any, size: Any, eta: Any, own: Any) -> Any:
-        """y·eta − n·log(1 + exp(eta)), mirrored above zero so that nothing overflows or cancels."""
-        is_above = (eta > 0) * 1.0
-        return (outcome - size * is_above) * eta - size * log1p(exp((1 - 2 * is_above) * eta))
+    @classmethod
+    @cache
+    def density(cls) -> Density:
+        log_binomial = cls.latent.log_binomial
+        return formula(lambda outcome, size, eta, own, further: log_binomial(outcome, size, eta))
 
     def log_constant(self, outcome: np.ndarray, size: np.ndarray) -> np.ndarray:
         is_mixed = (outcome > 0) & (outcome < size)
@@ -76,19 +84,19 @@ class Binomial(Family):
 
     def rough_rows(self, outcome: np.ndarray, size: np.ndarray, own: Any) -> tuple[np.ndarray, np.ndarray]:
         share = (outcome.sum() + 0.5) / (size.sum() + 1)
-        return special.logit((outcome + share) / (size + 1)), size * share * (1 - share)
+        return self.link.forward((outcome + share) / (size + 1)), size * self.link.derivative(share) ** 2 / (
+            share * (1 - share)
+        )
 
-    def observe(self, name: str, outcome: np.ndarray, size: np.ndarray | None, eta: Any, own: Any) -> None:
+    def distribution(self, observed: np.ndarray, size: np.ndarray | None, eta: Any, own: Any, further: Any) -> Any:
         import pymc as pm
 
-        if size is None:
-            pm.Bernoulli(name, logit_p=eta, observed=outcome.astype(np.int64), dims="row")
-        else:
-            pm.Binomial(name, size.astype(np.int64), logit_p=eta, observed=outcome.astype(np.int64), dims="row")
+        chance = {"logit_p": eta} if self.latent is LOGISTIC else {"p": exp(self.latent.log_binomial(1, 1, eta))}
+        return pm.Bernoulli.dist(**chance) if size is None else pm.Binomial.dist(size.astype(np.int64), **chance)
 
     def equation(self, roles: Mapping[str, str]) -> str:
         trials = f"{roles['trials']}[i]" if "trials" in roles else "1"
-        return f"Binomial({trials}, expit(eta[i]))"
+        return f"Binomial({trials}, {self.latent.function_name}(eta[i]))"
 
     def link_variance(self, points: Points, mean_outcome: float) -> float:
-        return np.pi**2 / 3
+        return self.latent.variance

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hiermodels.families.base import Grouped
+from hiermodels.families.base import Grouped, by_row
 from hiermodels.families.poisson import Poisson
-from hiermodels.maths.elementary import exp, log, log1p, log_rising
+from hiermodels.maths.elementary import exp, formula, log, log1p, log_rising
 from hiermodels.parameters import Points
 from hiermodels.priors import Exponential
 
@@ -15,37 +15,39 @@ from hiermodels.priors import Exponential
 class NegativeBinomial(Poisson):
     name, other_names, title = "negative_binomial", ("negbinomial",), "negative binomial"
     priors = {"dispersion": Exponential(1)}
+    scale, glossary = "dispersion", {"dispersion": "rows' extra variation, as a share of their mean"}
     conjugate, sums_rows, overdispersed = None, False, None
 
     @staticmethod
-    def log_density(outcome: Any, size: Any, eta: Any, own: Any) -> Any:
+    @formula
+    def log_density(outcome: Any, size: Any, eta: Any, own: Any, further: Any) -> Any:
         variance = own[0] * own[0]
         return outcome * eta - (outcome + 1 / variance) * log1p(size * variance * exp(eta))
 
-    def log_normaliser(self, outcome: Any, own: Any) -> Any:
-        shape = own[0] ** -2
+    @staticmethod
+    @formula
+    def log_normaliser(outcome: Any, own: Any) -> Any:
+        shape = 1 / (own[0] * own[0])
         return log_rising(shape, outcome) - outcome * log(shape)
 
     def _shape_of_total(self, rows: Grouped, means: np.ndarray, own: Any) -> Any:
         return rows.total(means) ** 2 / (own[0] ** 2 * rows.total(means**2))
 
     def simulate(self, points: Points, mean: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        shape = np.maximum(points["dispersion"][:, None], 1e-9) ** -2
+        shape = np.maximum(by_row(points, "dispersion"), 1e-9) ** -2
         return super().simulate(points, mean * rng.standard_gamma(shape, mean.shape) / shape, size, rng)
 
     def moments(self, points: Points, mean: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return size * mean, size * mean * (1 + size * mean * points["dispersion"][:, None] ** 2)
+        return size * mean, size * mean * (1 + size * mean * by_row(points, "dispersion") ** 2)
 
     def rough_rows(self, outcome: np.ndarray, size: np.ndarray, own: Any) -> tuple[np.ndarray, np.ndarray]:
         estimates, precisions = super().rough_rows(outcome, size, own)
         return estimates, precisions / (1 + precisions * own[0] ** 2)
 
-    def observe(self, name: str, outcome: np.ndarray, size: np.ndarray | None, eta: Any, own: Any) -> None:
+    def distribution(self, observed: np.ndarray, size: np.ndarray | None, eta: Any, own: Any, further: Any) -> Any:
         import pymc as pm
 
-        pm.NegativeBinomial(
-            name, mu=pm.math.exp(eta), alpha=own[0] ** -2, observed=outcome.astype(np.int64), dims="row"
-        )
+        return pm.NegativeBinomial.dist(mu=pm.math.exp(eta), alpha=own[0] ** -2)
 
     def equation(self, roles: Mapping[str, str]) -> str:
         return f"NegativeBinomial(mean {self._mean_text(roles)}, shape 1/dispersion²)"

@@ -10,7 +10,7 @@ from hiermodels.data.dataset import COUNT, NOT_NEGATIVE, Kind, RowRule
 from hiermodels.families.base import Family, Grouped, Total
 from hiermodels.maths import compound, links
 from hiermodels.maths.distributions import Distribution, Gamma
-from hiermodels.maths.elementary import exp
+from hiermodels.maths.elementary import exp, formula
 from hiermodels.parameters import Points
 
 # A Poisson count is a negative binomial one whose shape is this many times its size.
@@ -23,6 +23,7 @@ class Poisson(Family):
     conjugate: ClassVar[type[Distribution] | None] = Gamma
     keywords, kinds = {"exposure": "exposure", "expected": "exposure"}, {"exposure": NOT_NEGATIVE}
     size_role, size_multiplies_mean, sums_rows = "exposure", True, True
+    has_total, has_usual_score = True, True
     overdispersed: ClassVar[str | None] = "negative_binomial"
 
     def outcome_kind(self, roles: Mapping[str, Any], is_pair: bool) -> Kind:
@@ -34,7 +35,8 @@ class Poisson(Family):
             yield RowRule("outcome", impossible, "no events, as the exposure is 0")
 
     @staticmethod
-    def log_density(outcome: Any, size: Any, eta: Any, own: Any) -> Any:
+    @formula
+    def log_density(outcome: Any, size: Any, eta: Any, own: Any, further: Any) -> Any:
         return outcome * eta - size * exp(eta)
 
     def log_constant(self, outcome: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -67,10 +69,10 @@ class Poisson(Family):
     def rough_rows(self, outcome: np.ndarray, size: np.ndarray, own: Any) -> tuple[np.ndarray, np.ndarray]:
         return np.log((outcome + 0.5) / size), outcome + 0.5
 
-    def observe(self, name: str, outcome: np.ndarray, size: np.ndarray | None, eta: Any, own: Any) -> None:
+    def distribution(self, observed: np.ndarray, size: np.ndarray | None, eta: Any, own: Any, further: Any) -> Any:
         import pymc as pm
 
-        pm.Poisson(name, pm.math.exp(eta), observed=outcome.astype(np.int64), dims="row")
+        return pm.Poisson.dist(pm.math.exp(eta))
 
     def equation(self, roles: Mapping[str, str]) -> str:
         return f"Poisson({self._mean_text(roles)})"

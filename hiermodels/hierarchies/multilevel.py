@@ -3,21 +3,28 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hiermodels import families
 from hiermodels.checks import extra_variation, unequal_variance
 from hiermodels.checks.base import Check
 from hiermodels.data import calls
-from hiermodels.data.formula import FormulaDesign, Rows
+from hiermodels.data.formula import FormulaDesign, Rows, outcomes
+from hiermodels.data.formula.terms import expand
 from hiermodels.data.multilevel import FormulaLayout
-from hiermodels.data.regression import Regression
+from hiermodels.data.query import ZERO, split_factor
+from hiermodels.data.regression import INTERCEPT, FurtherColumns, Regression
 from hiermodels.engines import gaussian, general, tabulated
 from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
+from hiermodels.engines.transformed import Transformed
 from hiermodels.errors import DataError, listing
-from hiermodels.families import FAMILIES
+from hiermodels.families import base
+from hiermodels.families.additions import ZERO_LOGIT
+from hiermodels.families.continuous import Continuous
+from hiermodels.families.ordinal import Ordinal
 from hiermodels.hierarchies.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.maths import arrays, links
@@ -28,6 +35,7 @@ from hiermodels.populations import chosen_shape, correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
+from hiermodels.text import as_text
 
 if TYPE_CHECKING:
     from hiermodels.questions.solution import Solution
@@ -36,6 +44,8 @@ if TYPE_CHECKING:
 NO_SPREAD = 1e-8
 # Nodes times the cost of each, past which a question that may choose takes a fit over the grid.
 QUICK_GRID = 3e8
+# Where rows have their own scales, so many of them give their mean variance.
+VARIANCE_ROWS = 1000
 
 
 class Multilevel(Hierarchy):
@@ -49,8 +59,11 @@ class Multilevel(Hierarchy):
     bounded: np.ndarray
 
     @classmethod
-    def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
-        return Measurements if FAMILIES[options["family"]].has_closed_form else Generalised
+    def for_data(cls, data: Rows, options: Mapping[str, Any]) -> type[Hierarchy]:
+        family = families.for_formula(options, expand(data.formula), data.roles)
+        # Under another population, only plain normal rows are tabulated.
+        is_plain = family.link.is_identity or chosen_shape(options).is_normal
+        return Measurements if family.has_closed_form and is_plain else Generalised
 
     def __init__(self, data: Rows, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
         if not pooling.has_centre:
@@ -61,8 +74,13 @@ class Multilevel(Hierarchy):
         if priors == "textbook":
             raise ValueError("Multilevel models have no textbook priors. Leave priors out, or give a mapping.")
         self.data, self.options, self.pooling = data, options, pooling
-        self.likelihood = self.family = FAMILIES[options["family"]]
-        self.design = FormulaDesign(data, residual=self.family.has_closed_form and not data.roles)
+        family = families.for_formula(options, expand(data.formula), data.roles)
+        self.design = FormulaDesign(data, residual=isinstance(family, Continuous) and not data.has_known_errors)
+        if isinstance(family, Ordinal):
+            if self.design.coefficients[:1] != (INTERCEPT,):
+                raise DataError("An ordinal model's thresholds are its intercepts. Leave out the 0 or the -1.")
+            family = family.with_categories(outcomes.categories_of(data.outcome_name, data.outcome, data.categories))
+        self.likelihood = self.family = family
         self.layout = FormulaLayout(self.design, self.family)
         self.regression, self._priors = self._regression(), {} if isinstance(priors, str) else dict(priors)
         self.shape = self._chosen_shape()
@@ -106,17 +124,17 @@ class Multilevel(Hierarchy):
         }
         levels = {factor.name: len(factor.labels) for factor in self.design.factors}
         self._sampled_spreads = list(factors)
-        self.tails = MultilevelTails(self.parameters, self.likelihood.link, levels, factors)
+        self.tails = MultilevelTails(self.parameters, self.family, levels, factors)
         if not self.shape.is_normal:
             self.tails = StudentTails(self.tails, self.shape.freedom, self.bounded)
 
     def _pooled_priors(self) -> dict[str, Prior]:
         hidden = correlated.prior_ranges(self.design.factors)
-        unit = float(self.design.outcome.std() or 1) if self.family.link.is_identity else 1.0
+        unit = float(self.regression.outcome.std() or 1) if self.family.has_scaled_priors else 1.0
         priors = {name: prior for name, prior in self._priors.items() if name not in hidden}
         for factor in self.design.factors:
             for column, sd in enumerate(correlated.column_sds(factor.columns)):
-                priors[factor.spread_name(column)] = HalfNormal(NO_SPREAD * unit / sd)
+                priors[factor.spread_name(column)] = HalfNormal(NO_SPREAD * (1 if factor.predictor else unit) / sd)
         return priors
 
     def maximum_likelihood(self) -> Points:
@@ -127,11 +145,8 @@ class Multilevel(Hierarchy):
     def stated(self, values: Mapping[str, float]) -> Points:
         """Complete pooling reports no spreads, which are zero."""
         hidden = {} if self.pooling.has_spread else dict.fromkeys(correlated.ranges(self.design.factors), 0.0)
-        whole = (
-            self
-            if self.pooling.has_spread
-            else Multilevel.variant(self.options)(self.data, {"family": self.family.name}, "default", PARTIAL)
-        )
+        options = {"family": self.family.name} | self.family.options
+        whole = self if self.pooling.has_spread else type(self)(self.data, options, "default", PARTIAL)
         return whole.integrator.fixed(hidden | dict(values))
 
     # Storage
@@ -147,7 +162,7 @@ class Multilevel(Hierarchy):
 
     @property
     def short_name(self) -> str:
-        family = [self.family.name.replace("_", " ")] if self.family.options else []
+        family = [name.replace("_", " ") for name in self.family.options.values()]
         shape = [] if self.shape.is_normal else [self.shape.name]
         return ", ".join(
             [self.data.formula, *family, *shape, *([] if self.pooling.has_spread else [self.pooling.words])]
@@ -160,25 +175,61 @@ class Multilevel(Hierarchy):
 
     @property
     def size_words(self) -> str:
-        levels = ", ".join(f"{factor.name}: {len(factor.labels):,}" for factor in self.design.factors)
+        levels = ", ".join(dict.fromkeys(f"{own.grouping}: {len(own.labels):,}" for own in self.design.factors))
         return f"{len(self.data):,} rows ({levels})"
 
     def notes(self) -> list[str]:
-        return [f"Formula: {self.data.formula}", *self.design.notes[len(self.data.notes) :]]
+        notes, censored = (
+            [f"Formula: {self.data.formula}", *self.design.notes[len(self.data.notes) :]],
+            self.data.censored,
+        )
+        if censored is not None:
+            sides = [
+                f"{count:,} on the {side}"
+                for side, x in (("right", 1), ("left", -1))
+                if (count := np.sum(censored == x))
+            ]
+            notes.append(f"Censored: {' and '.join(sides) or 'none'} of {len(censored):,} rows.")
+        if self.layout.categories is not None:
+            scored = f", and are scored 1 to {len(self.data.categories)} for any mean" if self.data.categories else ""
+            notes.append(
+                f"The categories of {self.data.outcome_name!r} run {' < '.join(map(as_text, self.layout.categories))}"
+                f"{scored}. Their shares have a uniform prior, at the columns' means."
+            )
+        if any(
+            name.startswith(f"{ZERO}:") and name not in self.parameters.priors for name in self.parameters.coefficients
+        ):
+            notes.append("The share of extra zeros has a uniform prior, at the columns' means.")
+        if (centred := f"{self.family.scale}{correlated.CENTRED}") in self.parameters.sampled:
+            notes.append(f"The prior on {centred.split()[0]} is for its value at the means of its columns.")
+        return notes
 
     @property
     def own_names(self) -> list[str]:
         """The family's own parameters, such as sigma."""
-        return [name for name in self.parameters.sampled if name not in self.population.sampled]
+        return [name for name in self.family.priors if name in self.parameters.priors]
 
     def equations(self) -> list[Equation]:
         outcome, row = self.layout.outcome_name, self.family.equation(self.data.roles)
         factors = self.design.factors if self.pooling.has_spread else ()
-        terms = ["x[i]·coefficient", *(f"z[i]·b[{factor.name} of i]" for factor in factors)]
-        terms += [] if self.design.offset is None else ["offset[i]"]
-        terms += [f"logit({self.data.roles['risk']}[i])"] if "risk" in self.data.roles else []
-        parents = *self.design.coefficients, *(f"b[{factor.name}]" for factor in factors), *self.own_names
-        lines = [Equation(outcome, f"{outcome}[i] ~ {row}, where eta[i] = {' + '.join(terms)}", parents, "data")]
+
+        def sum_of(predictor: str) -> list[str]:
+            effects = (f"z[i]·b[{own.name} of i]" for own in factors if own.predictor == predictor)
+            return ["x[i]·coefficient", *effects]
+
+        terms = sum_of("") + ([] if self.design.offset is None else ["offset[i]"])
+        terms += [f"{self.family.link.name}({self.data.roles['risk']}[i])"] if "risk" in self.data.roles else []
+        text = (
+            f"{outcome}[i] ~ {row}{', censored' * (self.data.censored is not None)}, where eta[i] = {' + '.join(terms)}"
+        )
+        for name in self.design.further:
+            own_terms = " + ".join(sum_of(name))
+            text += (
+                f", and zero[i] = {own_terms}" if name == ZERO else f", and {name} is multiplied by exp({own_terms})"
+            )
+        coefficients = [name for name in self.parameters.coefficients if name in self.parameters.priors]
+        parents = *coefficients, *(f"b[{factor.name}]" for factor in factors), *self.own_names
+        lines = [Equation(outcome, text, parents, "data")]
         for factor in factors:
             own = correlated.prior_ranges([factor])
             reported = ", ".join(correlated.ranges([factor]))
@@ -192,7 +243,10 @@ class Multilevel(Hierarchy):
 
         parameters = replace(self.parameters, priors=self.all_priors)
         outcome = self.layout.outcome_name if observed else None
-        return multilevel_graph.build(self.regression, self.family, self.population, parameters, outcome, self.shape)
+        shown = self.regression.outcome if self.family.is_ordered else self.design.outcome
+        return multilevel_graph.build(
+            self.regression, self.family, self.population, parameters, outcome, self.shape, shown
+        )
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
         self.shape.require_variance()
@@ -200,6 +254,8 @@ class Multilevel(Hierarchy):
 
     @property
     def has_mean(self) -> bool:
+        if self.family.mean_needs_scale and any(own.predictor == self.family.scale for own in self.design.factors):
+            return False
         return not (self.freedom < np.inf and self.likelihood.link.is_exponential)
 
     @property
@@ -207,11 +263,45 @@ class Multilevel(Hierarchy):
         return self.likelihood.link.is_identity or not (self.pooling.has_spread and self.has_mean)
 
     def population_mean(self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        covariances, variance = self.population.covariances(points), np.zeros((len(centres), 1))
+        return self.population_chance(points, centres, columns, None)
+
+    def population_chance(
+        self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray], at: np.ndarray | None
+    ) -> np.ndarray:
+        family, covariances = self.family, self.population.covariances(points)
+        variances = {"": np.zeros((len(centres), 1))}
         for name, own in columns.items():
-            own = own[:1] if (own == own[0]).all() else own
-            variance = variance + np.tensordot(covariances[name], own[:, :, None] * own[:, None], ((1, 2), (1, 2)))
-        return links.mean(self.likelihood.link, centres, np.sqrt(np.maximum(variance, 0)), self.freedom)
+            own, predictor = own[:1] if (own == own[0]).all() else own, split_factor(name)[0]
+            added = np.tensordot(covariances[name], own[:, :, None] * own[:, None], ((1, 2), (1, 2)))
+            variances[predictor] = variances.get(predictor, 0) + added
+        sds = {name: np.sqrt(np.maximum(variance, 0)) for name, variance in variances.items()}
+
+        def over_main(points: Points) -> np.ndarray:
+            if at is None and not family.is_ordered:
+                return family.expected(points, links.mean(family.link, centres, sds[""], self.freedom))
+            given = family.expected if at is None else partial(family.chance, at=at)
+            width = self.width(points)
+            return links.averaged(
+                lambda eta: given(points, family.link.inverse(eta)), centres, sds[""], self.freedom, width
+            )
+
+        def over_scale(points: Points) -> np.ndarray:
+            if (scale := family.scale) not in sds or (at is None and not family.mean_needs_scale):
+                return over_main(points)
+            return links.averaged(lambda x: over_main(points | {scale: np.exp(x)}), np.log(points[scale]), sds[scale])
+
+        # Everything is in proportion to the chance of no extra zero.
+        if ZERO in sds:
+            points = points | {ZERO_LOGIT: links.LOGIT.forward(links.mean(links.LOGIT, points[ZERO_LOGIT], sds[ZERO]))}
+        return over_scale(points)
+
+    def width(self, points: Points) -> float:
+        own = points.get(str(self.family.scale), np.ones(1))
+        return float(np.median(own if own.ndim == 2 else points.get(f"{self.family.scale}{correlated.CENTRED}", own)))
+
+    @property
+    def normal_outcome(self) -> np.ndarray | None:
+        return self.regression.outcome if isinstance(self, Measurements) else None
 
     def heterogeneity(self) -> dict[str, Measure]:
         self.shape.require_variance()
@@ -243,7 +333,8 @@ class Multilevel(Hierarchy):
         prior = default.get(name) or default.get(name + correlated.CENTRED)
         if prior is None:
             return super().typical(name)
-        return float(prior.to_scipy().mean()) * (0.4 if self.family.link.is_identity else 1)
+        is_main = name in correlated.prior_ranges(self.design.main_factors)
+        return float(prior.to_scipy().mean()) * (0.4 if self.family.has_scaled_priors and is_main else 1)
 
     def replacing(self, replacements: Mapping[str, Prior]) -> dict[str, Prior]:
         return dict(self.given) | dict(replacements)
@@ -257,16 +348,20 @@ class _MixtureRows(EstimateRows):
 
 
 class Measurements(Multilevel):
-    """Normal outcomes, with sigma unknown or each row's error known."""
+    """Outcomes that are normal on the link scale, with sigma unknown or each row's error known."""
 
     _integrate_all = False
 
     def _regression(self) -> Regression:
-        return self.design.regression(self.layout.size**2 if self.data.roles else None)
+        regression = self.design.regression(self.layout.size**2 if self.data.roles else None)
+        outcome = self.family.link.forward(regression.outcome)
+        return replace(regression, outcome=outcome, is_weighted="precision" in self.data.roles)
 
     def _integrate(self, priors: Mapping[str, Prior]) -> None:
         normal, self.conditional = gaussian.build(self.regression, priors, self._integrate_all)
         self.integrator, self.population = normal, normal.population
+        if not self.family.link.is_identity:
+            self.conditional = Transformed(self.conditional, self.regression, self.family)
         if not self.shape.is_normal:
             shaped, self.conditional = tabulated.build_regression(self.regression, normal, self.shape)
             self.integrator, self.bounded, self.likelihood = shaped, shaped.bounded, _MixtureRows()
@@ -280,13 +375,13 @@ class Measurements(Multilevel):
         return whole
 
     def row_variance(self, points: Points) -> np.ndarray | float:
-        if self.data.roles:
+        if self.has_known_errors:
             return typical_variance(self.layout.size**-2.0, self.design.columns)
-        return self.family.link_variance(points, float(self.design.outcome.mean()))
+        return self.family.link_variance(points, float(self.design.outcome.mean())) * np.mean(self.layout.size**2)
 
     def checks(self, solution: "Solution") -> list[Check]:
         """Residuals about one draw of the means are independent with sd sigma, if the model is right."""
-        if self.data.roles or not self.pooling.has_spread:
+        if self.data.roles or not self.pooling.has_spread or not self.family.link.is_identity:
             return []
         if np.isin(self.design.outcome, (0, 1)).all():
             call = calls.with_formula(self.data.formula, family="binomial")
@@ -299,7 +394,7 @@ class Measurements(Multilevel):
         return unequal_variance.check(labels, within, np.bincount(largest.codes), cure)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
-        if self.data.roles:
+        if self.has_known_errors:
             return float(np.median(self.layout.size)), "rows with the median standard error"
         return medians["sigma"], "rows"
 
@@ -312,15 +407,43 @@ class Generalised(Multilevel):
         if size is not None and self.family.size_multiplies_mean:
             with np.errstate(divide="ignore"):
                 return self.design.regression(offset=np.log(size))
-        return self.design.regression(size, None if risk is None else self.family.link.forward(risk))
+        outcome, size = self.family.coded(self.design.outcome, size, self.data.censored)
+        regression = self.design.regression(size, None if risk is None else self.family.link.forward(risk))
+        further = dict(regression.further)
+        if "precision" in self.data.roles:
+            own = further.get("sigma", FurtherColumns(np.empty((len(outcome), 0)), (), np.empty(0)))
+            further["sigma"] = own._replace(offset=np.log(self.layout.size))
+        return replace(regression, outcome=outcome, further=further)
 
     def _integrate(self, priors: Mapping[str, Prior]) -> None:
         integrator, self.conditional = general.build(self.regression, self.family, priors, self.shape)
         self.integrator, self.population = integrator, integrator.population
-        self.bounded = integrator.layout.rows.is_bounded
+        self._terms, self.bounded = integrator.layout, integrator.layout.rows.is_bounded
+
+    def from_priors(self, drawn: Points, rng: np.random.Generator) -> Points:
+        layout, count = self._terms, len(drawn["free"])
+        main = zip(self.design.coefficients, self.design.columns.mean(axis=0), strict=True)
+        at_means = sum((drawn[name] * mean for name, mean in main if name in drawn), np.zeros(count))
+        found = drawn | layout.further.draw_shares(drawn, at_means, rng, count)
+        further = np.array([found[name] for name in layout.further.names]).reshape(-1, count).T
+        return (
+            found
+            | layout.own_reported(drawn, further)
+            | (self.population.reported(drawn) if self.pooling.has_spread else {})
+        )
 
     def row_variance(self, points: Points) -> np.ndarray | float:
-        return self.family.link_variance(points, self._mean_outcome)
+        if not self.family.variant.has_varying_scale:
+            return self.family.link_variance(points, self._mean_outcome)
+        some = np.random.default_rng(0).permutation(len(self.data))[:VARIANCE_ROWS]
+        rows, scale = self.layout.rows[some], str(self.family.scale)
+        rows = replace(rows, picks={name: pick for name, pick in rows.picks.items() if split_factor(name)[0] == scale})
+        scales = self.conditional.predictors(points, rows, np.random.default_rng(0))[0]
+        by_row = {
+            name: base.by_row(scales, name) for name in self.family.reported(dict.fromkeys(self.family.priors, 0))
+        }
+        by_row[scale] = by_row[scale] * (1 if self.family.discrete else self.layout.size[some])
+        return np.mean(self.family.link_variance(by_row, self._mean_outcome), axis=1)
 
     @cached_property
     def _mean_outcome(self) -> float:
@@ -339,10 +462,12 @@ class Generalised(Multilevel):
         return self.layout.size if is_expected else None
 
     def require_maximum(self) -> None:
-        for factor in self.design.factors if self.pooling.has_spread else ():
+        if self.layout.categories is not None and len(np.unique(self.design.outcome)) < len(self.layout.categories):
+            raise DataError("The likelihood has no maximum, since a category has no rows. Leave it out, or use fit().")
+        for factor in self.design.main_factors if self.pooling.has_spread else ():
             if general.has_no_mixed_level(self.regression, self.family, factor):
                 raise DataError(
-                    f"The likelihood has no maximum: no {factor.name} has both events and non-events, so it never "
+                    f"The likelihood has no maximum: no {factor.name} has {self.family.both_sides}, so it never "
                     "falls as their spread grows. Use fit(), whose priors keep it finite."
                 )
 
@@ -351,6 +476,8 @@ class Generalised(Multilevel):
         return [f"the data put no bound on {listing(separated)} (separation)"] if separated else []
 
     def checks(self, solution: "Solution") -> list[Check]:
+        if not self.family.discrete:
+            return []
         cure = "Give each row a label of its own, and add an intercept for it to the formula."
         if self.family.overdispersed:
             shape = {} if self.shape.is_normal else {"population": self.shape.name}

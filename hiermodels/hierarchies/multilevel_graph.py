@@ -11,9 +11,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from hiermodels.data.regression import INTERCEPT, Factor, Regression
+from hiermodels.data.query import ZERO
+from hiermodels.data.regression import INTERCEPT, Factor, FurtherColumns, Regression
 from hiermodels.families.base import Family
-from hiermodels.graphs import hyperpriors
+from hiermodels.families.ordinal import Ordinal
+from hiermodels.graphs import hyperpriors, ops  # noqa: F401
 from hiermodels.graphs.joint import linear_predictor
 from hiermodels.parameters import Parameters
 from hiermodels.populations.correlated import CENTRED, CorrelatedNormal, column_sds, rho_name
@@ -21,6 +23,8 @@ from hiermodels.populations.shapes import NORMAL, Shape
 from hiermodels.priors import Flat
 
 _RESERVED = ("chain", "draw", "row")
+# Roughly what a row says of a further predictor.
+FURTHER_INFORMATION = 0.5
 
 
 class _Names:
@@ -45,11 +49,12 @@ def build(
     parameters: Parameters,
     outcome: str | None = "outcome",
     shape: Shape = NORMAL,
+    observed: np.ndarray | None = None,
 ) -> pm.Model:
     """``parameters`` gives the priors of the coefficients and of the family's own parameters, and rough values.
 
-    With no ``outcome`` nothing is observed. Variables have the names
-    that the tables use, with "÷" for "/", and a prime added to a name that is taken.
+    With no ``outcome`` nothing is observed. The values that are ``observed`` are the regression's own unless they are
+    given. Variables have the names that the tables use, with "÷" for "/", and a prime added to a name that is taken.
     """
     names = _Names()
     # No parent, so that a call inside another model's block leaves that model alone.
@@ -62,16 +67,59 @@ def build(
         }
         size = np.ones(len(regression.outcome)) if regression.size is None else regression.size
         estimates, information = family.rough_rows(regression.outcome, size, [parameters.guess[name] for name in own])
-        predictor = _coefficients(regression, parameters, estimates - _offset(regression), information, names)
+        predictor, means = _coefficients(
+            regression, parameters, estimates - _offset(regression), information, names, family
+        )
+        further = {name: _further(name, part, parameters, values, names) for name, part in regression.further.items()}
         for factor in regression.factors:
-            effects = _effects(factor, population, values, information, names, shape)
-            predictor += sum(effect[factor.codes] * x for effect, x in zip(effects, factor.columns.T, strict=True))
+            rough = np.full(len(size), FURTHER_INFORMATION) if factor.predictor else information
+            effects = _effects(factor, population, values, rough, names, shape)
+            added = sum(effect[factor.codes] * x for effect, x in zip(effects, factor.columns.T, strict=True))
+            if factor.predictor:
+                further[factor.predictor] += added
+            else:
+                predictor += added
         linear_predictor(predictor, "row", names("eta'" if outcome == "eta" else "eta"))
+        own_values = [values[name] for name in own]
+        if own_values:
+            for name, value in family.reported(dict(zip(family.priors, own_values, strict=True))).items():
+                if name not in family.priors:
+                    pm.Deterministic(names(name), value)
+        if family.scale in further:
+            own_values[0] = own_values[0] * pt.exp(further[str(family.scale)])
+        rest = _thresholds(family, means, names) if isinstance(family, Ordinal) else further.get(ZERO)
         if outcome is not None:
-            family.observe(
-                names(outcome), regression.outcome, regression.size, predictor, [values[name] for name in own]
-            )
+            observed = regression.outcome if observed is None else observed
+            rows = family.distribution(observed, regression.size, predictor, own_values, rest)
+            graph.register_rv(rows, names(outcome), observed=observed.astype(rows.dtype), dims="row")
     return graph
+
+
+def _thresholds(family: Ordinal, at_means: Any, names: _Names) -> Any:
+    """From the categories' shares at the columns' means."""
+    shares = pm.Dirichlet(names("shares"), np.ones(len(family.categories)))
+    thresholds = family.latent.quantile(pt.cumsum(shares)[:-1], pt) + at_means
+    for k, name in enumerate(family.threshold_names):
+        pm.Deterministic(names(name), thresholds[k])
+    return thresholds
+
+
+def _further(name: str, part: FurtherColumns, parameters: Parameters, values: Mapping[str, Any], names: _Names) -> Any:
+    """A further predictor without its effects. What has no prior of its own is stated at the columns' means."""
+    means, total = part.columns.mean(axis=0), pt.zeros(len(part.columns)) + part.offset
+    at_means = pt.zeros(())
+    for label, column, mean, unit in zip(part.coefficients, part.columns.T, means, part.units, strict=True):
+        if label in parameters.priors:
+            coefficient = hyperpriors.variable(names(label), parameters.priors[label], 0.0, 0.2 / unit)
+            total, at_means = total + coefficient * column, at_means + coefficient * mean
+    if name + CENTRED in values:
+        pm.Deterministic(names(name), values[name + CENTRED] * pt.exp(-at_means))
+    if name != ZERO:
+        return total - at_means
+    if part.coefficients[0] in parameters.priors:
+        return total
+    centred = pm.Logistic(names(part.coefficients[0] + CENTRED), 0, 1)
+    return total + pm.Deterministic(names(part.coefficients[0]), centred - at_means)
 
 
 def _offset(regression: Regression) -> np.ndarray:
@@ -79,12 +127,17 @@ def _offset(regression: Regression) -> np.ndarray:
 
 
 def _coefficients(
-    regression: Regression, parameters: Parameters, estimates: np.ndarray, information: np.ndarray, names: _Names
-) -> Any:
-    """The linear predictor without the effects. A flat intercept is sampled at the columns' means."""
-    coefficients, columns = regression.coefficients, regression.columns
+    regression: Regression,
+    parameters: Parameters,
+    estimates: np.ndarray,
+    information: np.ndarray,
+    names: _Names,
+    family: Family,
+) -> tuple[Any, Any]:
+    """The linear predictor without the effects, and its value at the columns' means. A flat intercept is sampled there."""
+    coefficients, columns = regression.coefficients[family.is_ordered :], regression.columns[:, family.is_ordered :]
     if not coefficients:
-        return pt.as_tensor(_offset(regression))
+        return pt.as_tensor(_offset(regression)), 0.0
     priors = [parameters.priors.get(name, Flat()) for name in coefficients]
     centred = coefficients[0] == INTERCEPT and len(coefficients) > 1 and isinstance(priors[0], Flat)
     means = np.append(0, columns[:, 1:].mean(axis=0)) if centred else np.zeros(len(coefficients))
@@ -97,7 +150,7 @@ def _coefficients(
     vector = pt.stack([hyperpriors.variable(names(label), *rest) for label, *rest in parts])
     if centred:
         pm.Deterministic(names(INTERCEPT), vector[0] - pt.dot(means, vector))
-    return _offset(regression) + pt.dot(columns, vector)
+    return _offset(regression) + pt.dot(columns, vector), pt.dot(columns.mean(axis=0), vector)
 
 
 def _effects(
@@ -115,7 +168,7 @@ def _effects(
     standard = []
     for j, column in enumerate((factor.columns @ basis).T):
         stretch = pt.sqrt(1 + np.bincount(factor.codes, information * column**2, len(factor.labels)) * root[j, j] ** 2)
-        name = names(f"{factor.effects[j]}|{factor.name} offset")
+        name = names(f"{factor.effect_name(j)} offset")
         standard.append(shape.variable(name, 0, stretch, dims=dimension) / stretch)
 
     effects, loadings = [], []
@@ -125,7 +178,7 @@ def _effects(
             if basis[i, row]:
                 own[j] = own.get(j, 0) + basis[i, row] * entry
         effect = sum(loading * standard[j] for j, loading in own.items())
-        effects.append(pm.Deterministic(names(f"{factor.effects[i]}|{factor.name}"), effect, dims=dimension))
+        effects.append(pm.Deterministic(names(factor.effect_name(i)), effect, dims=dimension))
         loadings.append(own)
     _report(factor, population, loadings, names)
     return effects

@@ -57,28 +57,60 @@ def _logistic_density(mean: Any) -> Any:
     return mean * (1 - mean)
 
 
+def _normal_density(mean: Any) -> Any:
+    return np.exp(-(special.ndtri(mean) ** 2) / 2) / np.sqrt(2 * np.pi)
+
+
+def _cloglog(mean: Any) -> Any:
+    return np.log(-np.log1p(-mean))
+
+
+def _extreme_value(x: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return -np.expm1(-np.exp(x))
+
+
+def _extreme_density(mean: Any) -> Any:
+    return -special.xlogy(1 - mean, 1 - mean)
+
+
 IDENTITY = Link("identity", np.asarray, np.asarray, np.ones_like)
 LOGIT = Link("logit", special.logit, _expit, _logistic_density, "log odds", "in log odds", "odds ratio")
 LOG = Link("log", np.log, np.exp, np.asarray, "log rate", "on the log scale", "rate ratio")
+PROBIT = Link("probit", special.ndtri, special.ndtr, _normal_density, "probit", "on the probit scale")
+CLOGLOG = Link(
+    "cloglog", _cloglog, _extreme_value, _extreme_density, "log hazard", "on the log hazard scale", "hazard ratio"
+)
 
 
 def _nodes(widest: float, freedom: float) -> tuple[np.ndarray, np.ndarray]:
     """Values and weights of a standard normal or t, fine enough for a risk's mean to four figures at this scale."""
     if freedom == np.inf:
-        nodes, weights = special.roots_hermitenorm(int(min(3 + 4 * widest + 2.5 * widest**2, MOST_NODES)))
+        z, weights = special.roots_hermitenorm(int(min(3 + 4 * widest + 2.5 * widest**2, MOST_NODES)))
     else:
         steps = np.arange(-3 - 14 / freedom, 3 + 14 / freedom, 0.15)
-        nodes = np.sinh(steps)
-        weights = np.cosh(steps) * (1 + nodes**2 / freedom) ** (-(freedom + 1) / 2)
+        z = np.sinh(steps)
+        weights = np.cosh(steps) * (1 + z**2 / freedom) ** (-(freedom + 1) / 2)
     kept = weights > 1e-12 * weights.max()
-    return nodes[kept], weights[kept] / weights[kept].sum()
+    return z[kept], weights[kept] / weights[kept].sum()
 
 
 def mean(link: Link, centre: np.ndarray, scale: np.ndarray, freedom: float = np.inf) -> np.ndarray:
     """The mean of the inverse link of centre + scale × z, where z is standard normal or Student's t."""
     if link.is_exponential:
         return np.exp(centre + scale**2 / 2)
+    return averaged(link.inverse, centre, scale, freedom)
+
+
+def averaged(
+    function: Callable[[np.ndarray], np.ndarray],
+    centre: np.ndarray,
+    scale: np.ndarray,
+    freedom: float = np.inf,
+    width: float = 1.0,
+) -> np.ndarray:
+    """The same for any function that rises or falls over about this ``width``."""
     total = np.zeros_like(centre)
-    for node, weight in zip(*_nodes(float(scale.max()), freedom), strict=True):
-        total += weight * link.inverse(centre + node * scale)
+    for node, weight in zip(*_nodes(float(scale.max()) / width, freedom), strict=True):
+        total += weight * function(centre + node * scale)
     return total

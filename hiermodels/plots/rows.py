@@ -89,7 +89,7 @@ def _replicated(solution: Solution, statistic: Callable[[np.ndarray], np.ndarray
 
     def simulate(own: Points, start: int) -> list[np.ndarray]:
         rng = solution.rng("replicates", 1 + start)
-        means = solution.conditional.draw(own, layout.rows, rng)
+        own, means = solution.conditional.draw_rows(own, layout.rows, rng)
         return [statistic(outcome) for outcome in likelihood.simulate(own, means, layout.size, rng)]
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.

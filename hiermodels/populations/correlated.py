@@ -27,7 +27,7 @@ FLAT_SPREAD = 1e20
 
 
 def rho_name(factor: Factor, first: int, second: int) -> str:
-    return f"rho[{factor.effects[first]},{factor.effects[second]}|{factor.name}]"
+    return f"rho[{factor.effect_name(first, second)}]"
 
 
 def ranges(factors: Sequence[Factor]) -> dict[str, Range]:
@@ -93,7 +93,7 @@ class CorrelatedNormal:
         self.sds = {factor.name: column_sds(factor.columns) for factor in factors}
         self.basis = {name: np.diag(1 / sds) for name, sds in self.sds.items()}
         self._blocks: dict[str, list[_Block]] = {}
-        for factor in sorted(factors, key=lambda factor: -len(factor.labels)):
+        for factor in sorted(factors, key=lambda factor: (bool(factor.predictor), -len(factor.labels))):
             self._blocks[factor.name] = [self._add_block(factor, block, given) for block in factor.blocks]
 
     def _add_block(self, factor: Factor, block: tuple[int, ...], given: Mapping[str, Prior]) -> _Block:
@@ -111,9 +111,9 @@ class CorrelatedNormal:
             slopes = list(block[1:])
             self.basis[factor.name][block[0], slopes] = -factor.columns[:, slopes].mean(axis=0) / sds[slopes]
 
-        spreads = [taus[0] + suffix, *taus[1:]]
+        spreads, scale = [taus[0] + suffix, *taus[1:]], 1.0 if factor.predictor else self.scale
         for name, column in zip(spreads, block, strict=True):
-            self.sampled[name] = self.priors[name] = given.get(name, Exponential(sds[column] / self.scale))
+            self.sampled[name] = self.priors[name] = given.get(name, Exponential(sds[column] / scale))
             self.ranges[name] = POSITIVE
 
         shared, partials = _correlation_prior([name + suffix for name in rhos.values()], given), {}
@@ -123,6 +123,11 @@ class CorrelatedNormal:
             self.priors[reported + suffix] = shared
             self.ranges[name] = CORRELATION
         return _Block(block, spreads, partials)
+
+    def count_in(self, unit: float) -> None:
+        """Make the ``roots`` of the main predictor multiples of this unit. Priors and reported values stay as they are."""
+        for name in (factor.name for factor in self.factors if not factor.predictor):
+            self.basis[name], self.sds[name] = self.basis[name] * unit, self.sds[name] / unit
 
     def structure(self) -> tuple[Any, ...]:
         """What the graph of ``root_entries`` depends on."""

@@ -36,12 +36,14 @@ PILOT_DRAWS = 200
 class Average:
     """Cell i is ``weights[i]`` times the expected outcomes of the ``rows``.
 
-    ``averaged`` has the rows' columns for each factor whose effects are to be averaged over their population.
+    ``averaged`` has the rows' columns for each factor whose effects are to be averaged over their population. With
+    a value of the ``outcome`` for each row, the rows give its chance, in place of their expected outcome.
     """
 
     rows: Query
     weights: sparse.csr_array
     averaged: dict[str, np.ndarray] = field(default_factory=dict)
+    outcome: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -58,18 +60,31 @@ class Average:
             return averages[0]
         averaged = {name: np.concatenate([own.averaged[name] for own in averages]) for name in averages[0].averaged}
         weights = sparse.block_diag([own.weights for own in averages], "csr")
-        return cls(Query.stack([own.rows for own in averages]), weights, averaged)
+        outcomes = [own.outcome for own in averages if own.outcome is not None]
+        return cls(
+            Query.stack([own.rows for own in averages]),
+            weights,
+            averaged,
+            np.concatenate(outcomes) if outcomes else None,
+        )
 
     def __getitem__(self, cells: np.ndarray) -> "Average":
         weights = self.weights[cells]
         used, columns = np.unique(weights.indices, return_inverse=True)
         weights = sparse.csr_array((weights.data, columns, weights.indptr), (len(cells), len(used)))
-        return Average(self.rows[used], weights, take(self.averaged, used))
+        return Average(
+            self.rows[used], weights, take(self.averaged, used), None if self.outcome is None else self.outcome[used]
+        )
 
     @cached_property
     def query(self) -> Query | None:
         """A row for each cell, if that is all there is to each."""
-        is_plain = self.weights.nnz == len(self) and (self.weights.data == 1).all() and not self.averaged
+        is_plain = (
+            self.weights.nnz == len(self)
+            and (self.weights.data == 1).all()
+            and not self.averaged
+            and self.outcome is None
+        )
         return self.rows[self.weights.indices] if is_plain else None
 
     def is_estimable(self, layout: Layout) -> np.ndarray:
@@ -163,7 +178,8 @@ def _designs(layout: Layout, values: Predictors, along: str | None, step: float)
 
 
 def _side_by_side(design: Query, offset: np.ndarray) -> np.ndarray:
-    return np.column_stack([design.coefficients, *(pick.weights for pick in design.picks.values()), offset])
+    further = [] if design.further is None else [design.further]
+    return np.column_stack([design.coefficients, *further, *(pick.weights for pick in design.picks.values()), offset])
 
 
 def coefficient_draws(solution: Solution, points: dict[str, np.ndarray], count: int) -> np.ndarray:
@@ -171,14 +187,17 @@ def coefficient_draws(solution: Solution, points: dict[str, np.ndarray], count: 
     return solution.conditional.draw(points, Query(np.eye(count)), solution.rng("coefficients"))
 
 
-def _parameter_products(solution: Solution, settings: Query) -> np.ndarray:
+def _parameter_products(solution: Solution, settings: Query, is_chance: bool) -> np.ndarray:
     """The mean products of what multiplies the rows' columns: a cell's columns times the coefficients or effects."""
     points = solution.draw(PILOT_DRAWS, solution.rng("pilot"))
     coefficients = coefficient_draws(solution, points, settings.coefficients.shape[1])
+    names = solution.parameters.coefficients[::-1][: 0 if settings.further is None else settings.further.shape[1]]
+    coefficients = np.column_stack([coefficients, *(points[name] for name in reversed(names))])
     covariances = solution.hierarchy.covariances(points)
     parts = [coefficients.T @ coefficients / PILOT_DRAWS, *(covariances[name].mean(axis=0) for name in settings.picks)]
     cells = _side_by_side(settings, np.ones(len(settings)))
-    return linalg.block_diag(*parts, 1.0) * (cells.T @ cells) / len(cells)
+    products = linalg.block_diag(*parts, 1.0) * (cells.T @ cells) / len(cells)
+    return products / solution.hierarchy.width(points) ** 2 if is_chance else products
 
 
 def _merge(
@@ -190,15 +209,14 @@ def _merge(
         return None
     columns = _side_by_side(design, np.zeros(len(design)) if design.offset is None else design.offset)
     most = max(ROWS_WANTED, asked.unmerged) / len(settings)
-    return merging.into_triangles(columns, asked.rows.weights, keys, _parameter_products(solution, settings), most)
+    products = _parameter_products(solution, settings, asked.scope.outcome is not None)
+    return merging.into_triangles(columns, asked.rows.weights, keys, products, most)
 
 
 def _merged(design: Query, merged: merging.Merged) -> Query:
     levels = np.zeros(len(merged.weights), int)
     picks = {name: Pick(levels, merged.apply(pick.weights)) for name, pick in design.picks.items()}
-    offset = None if design.offset is None else merged.apply(design.offset)
-    aliased = None if design.aliased is None else merged.apply(design.aliased)
-    return Query(merged.apply(design.coefficients), picks, offset, design.natural, aliased)
+    return design.mapped(merged.apply, picks)
 
 
 def product(settings: Query, rows: Query) -> Query:
@@ -217,7 +235,7 @@ def _with_groups(
             picks[name] = Pick(layout.find_levels(name, codes.codes), columns)
         elif scope.groups == NEW:
             picks[name] = Pick(np.full(len(design), len(layout.levels(name).labels)), columns)
-        elif scope.groups == POPULATION and not solution.hierarchy.centre_is_mean:
+        elif scope.groups == POPULATION and (scope.outcome is not None or not solution.hierarchy.centre_is_mean):
             averaged[name] = columns
     return replace(design, picks=picks), averaged
 
@@ -263,6 +281,14 @@ def _of_block(solution: Solution, asked: _Asked, block: Block) -> Average:
     return Average(replace(query, offset=None) if term else query, matrix, averaged)
 
 
+def _of_chances(whole: Average, outcome: np.ndarray) -> Average:
+    """Each cell's value of the ``outcome`` is written into its own copy of its rows."""
+    entries = whole.weights.tocoo()
+    rows, weights = whole.rows[entries.col], arrays.summer(entries.row, entries.data)
+    _check_size(len(rows), rows)
+    return Average(rows, weights, take(whole.averaged, entries.col), outcome[entries.row])
+
+
 def average(
     solution: Solution,
     scope: Scope,
@@ -284,7 +310,7 @@ def average(
     if scope.groups == POPULATION and on_link:
         scope = scope.with_groups(TYPICAL)
     rows, steps, parts = distinct(scope.rows), len(term.steps) if term else 1, scope.rows.parts.max() + 1
-    is_linear, found = on_link or hierarchy.likelihood.link.is_identity, []
+    is_linear, found = on_link or (hierarchy.likelihood.link.is_identity and scope.outcome is None), []
     places, start = np.empty((parts, scope.settings.count, steps), int), 0
     for block in blocks(layout, scope.settings, rows.values):
         found.append(_of_block(solution, _Asked(scope, rows, term, along, is_linear, unmerged), block))
@@ -292,6 +318,8 @@ def average(
         start += len(found[-1])
     whole = Average.stack(found)
     whole = replace(whole, weights=whole.weights[places[scope.part, scope.setting].ravel()])
-    if on_link:
-        whole = replace(whole, rows=whole.rows.on_link())
+    if is_linear:
+        whole = replace(whole, rows=whole.rows.on_link() if on_link else whole.rows.main())
+    elif scope.outcome is not None:
+        whole = _of_chances(whole, scope.outcome)
     return whole.collapsed() if is_linear and not whole.averaged else whole

@@ -61,7 +61,9 @@ def _comparisons(
     }
     # A difference of logarithms is the logarithm of a ratio.
     base = np.e if scale == "exp" or not (is_mean or layout.link.is_identity) else layout.log_base
-    if base is not None:
+    if found.outcome is not None:
+        comparisons[RATIO] = Comparison(_quotient, never)
+    elif base is not None and (is_mean or scale == "exp" or layout.link.ratio):
         comparisons[RATIO] = Comparison(lambda a, b: base ** (a - b), never)
     elif scale == "expit" and is_mean:
         comparisons[RATIO] = Comparison(lambda a, b: scales.shown(a, scale) / scales.shown(b, scale), never)
@@ -72,12 +74,17 @@ def _comparisons(
 
 
 def _differences(found: Average, pairs: np.ndarray) -> Average:
-    return replace(found, weights=found.weights[pairs[0]] - found.weights[pairs[1]]).collapsed()
+    return replace(found, rows=found.rows.main(), weights=found.weights[pairs[0]] - found.weights[pairs[1]]).collapsed()
 
 
 def _exact_differences(solution: Solution, found: Average, pairs: np.ndarray, probs: np.ndarray) -> Compared | None:
     """Where each difference is one linear function, as that of two arms in a normal model is, it needs no draws."""
-    if not solution.layout.link.is_identity or found.averaged or solution.conditional.has_ties:
+    if (
+        not solution.layout.link.is_identity
+        or found.averaged
+        or found.outcome is not None
+        or solution.conditional.has_ties
+    ):
         return None
     if (query := _differences(found, pairs).query) is None:
         return None
@@ -101,7 +108,7 @@ def compare(
         return compared
     # A linear difference may be estimable even so, where the two cells lack the same thing.
     difference = both
-    if solution.layout.link.is_identity and not scales.is_curved(scale):
+    if solution.layout.link.is_identity and found.outcome is None and not scales.is_curved(scale):
         difference = _differences(found, pairs).is_estimable(solution.layout)
     return Compared(
         {
@@ -201,13 +208,13 @@ def _of_values(
     column = cells.resolve(layout, column)
     if options.names(column):
         raise DataError(f"The contrast sets {column!r} to its two values, so leave it out of by= and at=.")
-    scope = scope_of(solution, options.setting(column, [b, a]), "A contrast of means")
+    scope = scope_of(solution, options.setting(column, [b, a]), "A contrast of means", scale)
     if len(scope.shown[column]) < 2:
         raise DataError(f"A contrast needs two different values of {column!r}, not {str(a)!r} twice.")
     pairs, term = _pairs(scope, column, against_first=True), layout.term_of(effect) if effect else None
     _require_pairs(pairs, column)
     compared = compare(solution, average(solution, scope, term), pairs, probs, scale)
-    quantity = f"mean {effect.label}" if effect and term else meaning.outcome(solution)
+    quantity = f"mean {effect.label}" if effect and term else meaning.outcome(solution, scope)
     subject = f"{scales.label(quantity, scale)} with {column} set to {as_text(a)}, against {as_text(b)}"
     labels = meaning.repeated(scope, "contrast", list(compared.summaries), pairs[0], [column])
     text = meaning.of(solution, scope, subject, [column, *(term.predictors if term else ())])
@@ -290,7 +297,7 @@ def pairwise(
         column = scope.split[-1]
     else:
         column = cells.resolve(layout, column)
-        scope = scope_of(solution, _in_order(solution, column, options, against), "A comparison of means")
+        scope = scope_of(solution, _in_order(solution, column, options, against), "A comparison of means", scale)
     if len(scope.shown[column]) < 2:
         raise DataError(f"A comparison needs two different values of {column!r}. Give more in at=, or leave it out.")
     pairs, kind = _pairs(scope, column, against is not None), RATIO if ratio else DIFFERENCE
@@ -308,7 +315,7 @@ def pairwise(
         "against (level)" if "against" in labels else "against": labels[column][pairs[1]],
     }
     how = "between the parts of the table by" if split else "between two values of"
-    subject = f"{kind} in the {scales.label(meaning.outcome(solution), None if ratio else scale)} {how} {column}"
+    subject = f"{kind} in the {scales.label(meaning.outcome(solution, scope), None if ratio else scale)} {how} {column}"
     table = meaning.answer(columns, index, meaning.of(solution, scope, subject, [column]))
     if scope.own and solution.hierarchy.pooling.has_spread:
         # A flag claims a direction, which is false with the probability of any other.

@@ -127,7 +127,7 @@ def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFra
     solution.require_uncertainty("Leaving data out")
     has_whole_groups = arrays.determines(levels, codes)
     # A group's score also refits, or integrates the coefficients out. Where it can do neither, it only costs more.
-    is_scored = solution.hierarchy.can_refit or layout.link.is_identity
+    is_scored = solution.hierarchy.can_refit or solution.hierarchy.normal_outcome is not None
     if has_whole_groups and len(labels) == len(groups) and is_scored:
         found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=diagnosed)
         order = arrays.value_by_code(codes, levels)

@@ -32,8 +32,11 @@ def draw_at(solution: Solution, average: Average, points: Points, rng: np.random
     """One joint draw of all the cells at each of a few drawn points."""
     if average.query is not None:
         return solution.conditional.draw(points, average.query, rng)
-    if average.averaged:
-        centres = solution.conditional.draw(points, average.rows.on_link(), rng)
+    if average.outcome is not None:
+        points, centres = solution.conditional.predictors(points, average.rows, rng)
+        values = solution.hierarchy.population_chance(points, centres, average.averaged, average.outcome)
+    elif average.averaged:
+        points, centres = solution.conditional.predictors(points, average.rows, rng)
         values = solution.hierarchy.population_mean(points, centres, average.averaged)
     else:
         values = solution.conditional.draw(points, average.rows, rng)
@@ -72,6 +75,8 @@ def in_blocks(solution: Solution, average: Average, cells: np.ndarray, most: int
 
 def moments_exist(solution: Solution, average: Average, of: Callable[[Query], np.ndarray] | None = None) -> np.ndarray:
     """For each cell, whether it has a mean and an sd."""
+    if average.outcome is not None:
+        return np.full((2, len(average)), of is None)
     lacking = ~(of or solution.tails.of_query)(average.rows)
     return (abs(average.weights) @ lacking.T.astype(float)).T == 0
 

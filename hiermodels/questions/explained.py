@@ -50,7 +50,7 @@ def _by_cell(solution: Solution, scope: Scope, points: Points) -> np.ndarray:
     parts: list[Any] = np.split(order, starts) if len(starts) else [slice(None)]
     found = np.empty((len(parts), scope.settings.count, 2, len(coefficients)))
     for block in averages.blocks(layout, scope.settings, rows.values):
-        settings, design = layout.columns(block.settings), layout.columns(block.rows)
+        settings, design = layout.columns(block.settings).main(), layout.columns(block.rows).main()
         for part, members in zip(found, parts, strict=True):
             part[block.positions] = list(
                 _variances(coefficients, covariances, settings, design[members], rows.weights[members])
@@ -66,6 +66,8 @@ def r2(solution: Solution, options: ScopeOptions, probs: np.ndarray) -> pd.DataF
             "Under spike and slab, covariates explain only the groups that have an effect, so there is no R²."
         )
     scope = scope_of(solution, options, "R²")
+    if scope.outcome is not None:
+        raise ValueError("R² is not about any one value of the outcome. Leave that out of by= and at=.")
     points = solution.draw(int(np.clip(VALUES / len(scope), 400, DRAWS)), solution.rng("r2"))
     fixed, between = _by_cell(solution, scope, points).swapaxes(0, 1)
     between = between * (scope.groups != TYPICAL)

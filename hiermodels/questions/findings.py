@@ -6,15 +6,18 @@ import pandas as pd
 from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.meanings import Meaning, Step
-from hiermodels.data.scope import TYPICAL, ScopeOptions
+from hiermodels.data.scope import NEW, TYPICAL, ScopeOptions
 from hiermodels.formatting import number, percentage
 from hiermodels.inference import ladder
-from hiermodels.questions import drawing, means, meta, profiling, summaries, tables, wording
+from hiermodels.questions import drawing, means, meta, profiling, summaries, survival, tables, wording
 from hiermodels.questions import scale as scales
 from hiermodels.questions.averages import average
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.standing import HIGHER, LOWER, Standing
 from hiermodels.questions.wording import Wording, capital, joined
+from hiermodels.text import as_text
+
+MOST_CATEGORIES_NAMED = 11
 
 
 def share(value: float) -> str:
@@ -86,13 +89,41 @@ def _nouns(words: Wording) -> str:
     return joined(list(dict.fromkeys(words.noun(effect) for effect in words.layout.effects.values())))
 
 
+def _population_of_times(words: Wording, nouns: str) -> list[str]:
+    """A mean time rests on the far tail, which censoring hides, so these are medians."""
+
+    def median_time(groups: str) -> pd.Series:
+        def find() -> pd.DataFrame:
+            return survival.time_to(words.solution, 0.5, ScopeOptions(groups=groups), words.probs)
+
+        row = words.solution.cached(("median time", groups, *words.probs), find).iloc[0]
+        return scales.shown(row, scales.of_values(words.scale, words.hierarchy, natural=True))
+
+    name, typical = f"median of {words.outcome}", median_time(TYPICAL)
+    is_late = typical["median"] > scales.shown(
+        words.layout.outcome.max(), scales.of_values(words.scale, words.hierarchy, True)
+    )
+    late = " That is after the data end, so it rests on the family's shape." * bool(is_late)
+    sentences = [f"In a typical {nouns}{words.at_average}, the {name} is {words.estimate(typical, words.unit)}.{late}"]
+    return sentences + (
+        [_new_group(words, name, nouns, median_time(NEW))] if words.hierarchy.pooling.has_spread else []
+    )
+
+
 def _population_of_rows(words: Wording) -> list[str]:
     solution, nouns = words.solution, _nouns(words)
     name = (
         f"mean {words.mean_name}" if words.link.is_identity and not scales.is_curved(words.scale) else words.mean_name
     )
-    centre = _typical(words)
-    sentences = [f"In a typical {nouns}{words.at_average}, the {name} is {centre}."]
+    if words.layout.is_time:
+        return _population_of_times(words, nouns)
+    sentences = [
+        f"In a typical {nouns}{words.at_average}, the {name}{', zeros included,' * words.has_extra_zeros} is {_typical(words)}."
+    ]
+    if words.layout.categories is not None and len(words.layout.categories) <= MOST_CATEGORIES_NAMED:
+        table = means.means(solution, ScopeOptions(groups=TYPICAL, each_category=True), words.probs, None)
+        shares = [f"{share(chance)} for {as_text(label)}" for label, chance in table["median"].items()]
+        sentences.append(f"There, the probabilities are {joined(shares)}.")
     if words.hierarchy.pooling.has_spread:
         new = means.new_group(solution, {}, words.probs, words.scale).loc["theta"]
         sentences.append(_new_group(words, name, nouns, new))
@@ -170,21 +201,30 @@ def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
     if np.isnan(summary[1]):
         summary = summaries.of_parameter(words.solution, name, words.probs)
         meaning = meaning._replace(levels=meaning.where, across=())
-    estimate = _estimate(words, summary, words.step_scale, words.step_unit)
+    estimate = _estimate(words, summary, *(("exp", "") if meaning.predictor else (words.step_scale, words.step_unit)))
     first, *others = map(words.step, meaning.steps)
     quantity = words.name(meaning.effect) if meaning.effect and len(words.layout.effects) > 1 else words.step_name
-    if not words.link.is_identity:
-        subject, verb = f"the {words.ratio} for {words.outcome}", "is"
+    if meaning.predictor:
+        subject, verb = f"the {wording.further_ratio(meaning.predictor)}", "is"
+    elif words.link.ratio:
+        outcome = f"a higher {words.outcome}" if words.layout.categories is not None else words.outcome
+        subject, verb = (
+            f"the {words.ratio} for {outcome}{', apart from the extra zeros,' * words.has_extra_zeros}",
+            "is",
+        )
     elif words.ratio:
         subject, verb = f"the {quantity}", "is multiplied by"
     else:
-        subject, verb = f"the difference in {'the ' if quantity.startswith('change') else ''}{quantity}", "is"
+        subject, verb = (
+            f"the difference in {'the ' if quantity.startswith('change') or not words.link.is_identity else ''}{quantity}",
+            "is",
+        )
     opening = capital(first) + (f",{wording.where(meaning.levels)}" if meaning.levels else "")
     opening += f", averaged over {joined(meaning.across)}" if meaning.across else ""
     if not others:
         return f"{opening}, {subject} {verb} {estimate}."
     subject = f"the factor by which {subject} changes" if verb != "is" else subject
-    return f"{opening}, {subject} {'is multiplied' if words.ratio else 'changes'} by {estimate} {joined(others)}."
+    return f"{opening}, {subject} {'is multiplied' if words.ratio or meaning.predictor else 'changes'} by {estimate} {joined(others)}."
 
 
 def _curve(words: Wording, column: str) -> str:
@@ -205,7 +245,9 @@ def _curve(words: Wording, column: str) -> str:
 
 def coefficients(words: Wording, most: int) -> list[str]:
     """Per what unit, and against which reference level. For counts they are odds or rate ratios."""
-    curves = dict.fromkeys(column for meaning in words.coefficients.values() for column in meaning.curves)
+    curves = dict.fromkeys(
+        column for meaning in words.coefficients.values() for column in meaning.curves if not meaning.predictor
+    )
     plain = {name: own for name, own in words.coefficients.items() if own.steps and own.is_estimable and not own.curves}
     sentences = [words.doubted(_curve(words, column), [column]) for column in curves]
     sentences += [

@@ -48,6 +48,8 @@ def joint_test(solution: Solution, name: str | None, options: ScopeOptions) -> p
         check_choice("term", name, list(terms))
         terms, options = {name: terms[name]}, replace(options, varied=terms[name].predictors)
     scope = scope_of(solution, options, "A joint test")
+    if scope.outcome is not None:
+        raise ValueError("A joint test is not about any one value of the outcome. Leave that out of by= and at=.")
     free = {key: term for key, term in terms.items() if not scope.shown.keys() & set(term.predictors)}
     if not free:
         raise DataError(f"A test varies the columns of {listing(list(terms))}, so leave them out of by= and at=.")

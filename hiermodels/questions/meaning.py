@@ -57,10 +57,14 @@ def repeated(
     return beside(labels, [name]) | {name: pd.Index(np.tile(rows, len(cells)), dtype=str)}
 
 
-def outcome(solution: Solution) -> str:
-    """What a row's mean is."""
+def outcome(solution: Solution, scope: Scope | None = None) -> str:
+    """What a row's mean is, or the chance that the scope asks for."""
     layout = solution.layout
-    if layout.link.is_identity:
+    if scope is not None and scope.outcome is not None:
+        if layout.categories is not None:
+            return f"probability of each {layout.outcome_name}"
+        return f"probability of {'lasting' if layout.is_time else 'being'} beyond each value of {layout.outcome_name}"
+    if not layout.counts_events:
         return f"mean {layout.mean_name}"
     if layout.weighted_by:
         return f"rate ({layout.outcome_name} / {layout.weighted_by})"
@@ -89,7 +93,7 @@ def of_groups(solution: Solution, effect: Effect, table: pd.DataFrame) -> pd.Dat
 
 
 def _factors(layout: Layout, factors: Sequence[str]) -> str:
-    return joined([str(layout.levels(name).labels.name) for name in factors])
+    return joined(list(dict.fromkeys(str(layout.levels(name).labels.name) for name in factors)))
 
 
 def _own_groups(layout: Layout, scope: Scope) -> list[str]:
@@ -106,17 +110,21 @@ def _other_groups(solution: Solution, scope: Scope) -> list[str]:
         return []
     if scope.groups == NEW:
         return [f"It is for one new {others}."]
-    if scope.groups == POPULATION and hierarchy.has_mean:
+    if scope.groups == POPULATION and (hierarchy.has_mean or scope.outcome is not None):
         return [f"Effects of {others} are averaged over their population."]
     if hierarchy.null is not None:
         return [f"It is for a typical {others} among those that have an effect."]
-    why = ", since a Student-t population of log rates has no mean" * (scope.groups == POPULATION)
+    population = (
+        "a population of log scales" if hierarchy.is_population_normal else "a Student-t population of log rates"
+    )
+    why = f", since {population} has no mean" * (scope.groups == POPULATION)
     return [f"It is for a typical {others}, whose own effect is zero{why}."]
 
 
 def of(solution: Solution, scope: Scope, subject: str, stated: Sequence[str] = (), has_groups: bool = True) -> str:
     """The ``subject`` says what the numbers are, and what became of the ``stated`` columns."""
     layout = solution.layout
+    stated = [*stated, layout.outcome_name]
     held = [f"{name} = {as_text(scope.shown[name][0])}" for name in scope.held if name not in stated]
     varied = [name for name in scope.shown if name not in (*scope.held, *scope.split, *stated)]
     averaged = [

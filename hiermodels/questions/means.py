@@ -19,12 +19,14 @@ from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
 
-def scope_of(solution: Solution, options: ScopeOptions, question: str) -> Scope:
+def scope_of(solution: Solution, options: ScopeOptions, question: str, scale: Scale = None) -> Scope:
     """What the options mean for this model, with a warning for any value that lies far outside the data."""
     layout = solution.layout
     scope = scopes.build(layout, options)
     if len(scope.own) < len(layout.groupings):
         solution.require_population(question)
+    if scope.outcome is not None and scales.is_curved(scale):
+        raise ValueError(f"These are probabilities, so they have no {scale} scale. Leave scale out.")
     codes = (scope.rows.values | scope.settings).codes
     if any(own.max() >= len(layout.column_labels(name)) for name, own in codes.items()):
         solution.require_population("A new group")
@@ -49,9 +51,11 @@ def typical(solution: Solution, effect: Effect | None = None) -> Average:
 
 def means(solution: Solution, options: ScopeOptions, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
     scale = scales.of_values(scale, solution.hierarchy, natural=True)
-    scope = scope_of(solution, options, "A population mean")
+    scope = scope_of(solution, options, "A population mean", scale)
     found = scales.summary(drawing.summarise(solution, average(solution, scope), probs), scale)
-    return _table(scope, found, "mean", meaning.of(solution, scope, scales.label(meaning.outcome(solution), scale)))
+    return _table(
+        scope, found, "mean", meaning.of(solution, scope, scales.label(meaning.outcome(solution, scope), scale))
+    )
 
 
 def slopes(solution: Solution, column: str, options: ScopeOptions, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
@@ -65,10 +69,10 @@ def slopes(solution: Solution, column: str, options: ScopeOptions, probs: np.nda
             raise ValueError(f"A slope is a change in the mean outcome, so it has no {scale} scale. Leave scale out.")
     else:
         scales.check(scale, solution.hierarchy)
-    scope = scope_of(solution, options, "A population's slope")
+    scope = scope_of(solution, options, "A population's slope", scale)
     found = scales.summary(drawing.summarise(solution, average(solution, scope, along=name), probs), scale)
     unit = f"{'day' if name in layout.dated else 'unit'} of {name}"
-    subject = scales.label(f"change in the {meaning.outcome(solution)} for each {unit}", scale)
+    subject = scales.label(f"change in the {meaning.outcome(solution, scope)} for each {unit}", scale)
     return _table(scope, found, name, meaning.of(solution, scope, subject))
 
 

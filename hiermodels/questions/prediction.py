@@ -67,8 +67,12 @@ def predict(solution: Solution, rows: Request, probs: np.ndarray, effect: bool, 
         summary = summaries.of_query(solution, rows.query[first], probs)
     else:
         summary = summaries.of_observations(solution, rows.query[first], rows.size[first], probs)
-        if solution.hierarchy.likelihood.discrete:
-            summary, extra, scale = summary[:-1], {"p_zero": summary[-1][codes]}, None
+        likelihood = solution.hierarchy.likelihood
+        extra = dict(zip(likelihood.noted_values, summary[len(probs) + 2 :, codes], strict=True))
+        summary, scale = (
+            summary[: len(probs) + 2],
+            None if likelihood.discrete or likelihood.categories is not None else scale,
+        )
     columns = ladder.five(scales.summary(summary, scale)[:, codes]) | extra
     return rows.frame.assign(seen=rows.seen, **{name: _if_estimable(solution, rows, x) for name, x in columns.items()})
 
@@ -87,8 +91,12 @@ def _joint_draws(
 
     def simulate(own: Points, start: int) -> np.ndarray:
         rng = solution.rng("predicted rows", *key, start)
-        means = solution.conditional.draw(own, rows.query, rng)
-        draws = means if effect else solution.hierarchy.likelihood.simulate(own, means, rows.size, rng)
+        if effect:
+            draws = solution.conditional.draw(own, rows.query, rng)
+        else:
+            draws = solution.hierarchy.likelihood.simulate(
+                *solution.conditional.draw_rows(own, rows.query, rng), rows.size, rng
+            )
         return use(_if_estimable(solution, rows, draws))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
@@ -116,11 +124,11 @@ def predict_total(
     check_whole("draws", draws, 2)
     limits.check_draws(draws)
     # A row's true rate counts for each of its trials, or each unit of its exposure.
-    weights = rows.size if effect and not solution.layout.link.is_identity else np.ones(len(rows.query))
+    weights = rows.size if effect and solution.layout.counts_events else np.ones(len(rows.query))
     total = np.concatenate(list(_joint_draws(solution, rows, draws, effect, seed, lambda block: block @ weights)))
     exists = (solution.tails.of_query if effect else solution.tails.of_observation)(rows.query).all(axis=1)
     at_least, at_most, *summary = ladder.of_draws(total, np.array([1 - prob, prob, *probs]), exists, "inverted_cdf")
     result = ladder.five(np.array(summary)) | {"at_least": at_least, "at_most": at_most}
-    if solution.hierarchy.likelihood.discrete and not effect:
+    if "p_zero" in solution.hierarchy.likelihood.noted_values and not effect:
         result["p_zero"] = np.mean(total == 0)
     return pd.Series(result | {"unseen_rows": np.count_nonzero(~rows.seen)}, name="total")

@@ -4,7 +4,6 @@ import numpy as np
 
 from hiermodels.hierarchy import Hierarchy
 from hiermodels.parameters import Points
-from hiermodels.populations.correlated import CorrelatedNormal
 from hiermodels.priors import Prior
 
 TILT = 1e-9
@@ -49,8 +48,6 @@ def draws(hierarchy: Hierarchy, count: int, rng: np.random.Generator) -> Points:
     if not values.keys() >= set(parameters.names):
         sampled = values | {"free": np.zeros((count, parameters.free))}
         sampled |= {f"1-{name}": high - values[name] for name, (_, high) in parameters.supports.items()}
-        population = getattr(hierarchy, "population", None)
-        derive = population.reported if isinstance(population, CorrelatedNormal) else hierarchy.integrator.derive
         with np.errstate(all="ignore"):
-            values = derive(sampled) | values
+            values = hierarchy.from_priors(sampled, rng) | values
     return {name: values[name] for name in parameters.names if not np.isnan(values[name]).all()}

@@ -12,7 +12,7 @@ import pandas as pd
 
 from hiermodels.data import scope as scopes
 from hiermodels.data.layout import Effect
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import Pick, Query, split_factor
 from hiermodels.errors import check_choice
 from hiermodels.inference import ladder
 from hiermodels.questions import drawing, meaning
@@ -55,7 +55,10 @@ def _rate_draws(solution: Solution, effect: Effect) -> tuple[np.ndarray, np.ndar
     layout = solution.layout
     factors = [name for name in layout.groupings if effect.factor not in layout.parents(name)]
     own = average(solution, scopes.of_levels(layout, effect, factors), unmerged=VALUES // DRAWS)
-    typical = replace(own, rows=without(own.rows, effect))
+    rows = without(own.rows, effect)
+    # A typical group has none of this one's effects in any further predictor either.
+    further = [name for name in rows.picks if split_factor(name)[0] and split_factor(name)[1] in effect.parts]
+    typical = replace(own, rows=replace(rows, picks={k: pick for k, pick in rows.picks.items() if k not in further}))
     draws = int(np.clip(min(VALUES / len(own.rows), HELD_VALUES / len(own)), drawing.FEWEST_DRAWS, DRAWS))
     points = solution.draw(draws, solution.rng("standardised"))
     if typical.rows.picks:

@@ -77,10 +77,11 @@ def of_effect(scale: Scale, hierarchy: Hierarchy, effect: Effect) -> Scale:
 def of_parameter(name: str, scale: Scale, hierarchy: Hierarchy) -> Scale:
     """Spreads stay on the scale of the fit, and unitless parameters stay as they are."""
     parameters = hierarchy.parameters
+    if name in parameters.unitless and not (scale == "exp" and name in parameters.coefficients):
+        return None
     if name in parameters.centres or name in parameters.coefficients:
         return of_values(scale, hierarchy, natural=name in parameters.centres)
-    has_unit = hierarchy.likelihood.link.is_identity and name not in parameters.unitless
-    return scale if has_unit and not is_curved(scale) else None
+    return scale if hierarchy.likelihood.link.is_identity and not is_curved(scale) else None
 
 
 def shown(values: Any, scale: Scale) -> Any:

@@ -76,7 +76,7 @@ def simulate(
             raise ValueError("The model has no coefficient for some of these rows' combinations. Leave them out.")
     with np.errstate(all="ignore"):
         points: Points = hierarchy.integrator.draw_integrated(hierarchy.stated(values), rng)
-        means = hierarchy.conditional.draw(points, _in_new_groups(hierarchy, rows), rng)
+        points, means = hierarchy.conditional.draw_rows(points, _in_new_groups(hierarchy, rows), rng)
         outcome = hierarchy.likelihood.simulate(points, means, size, rng)[0]
     if not np.isfinite(outcome).all() or (hierarchy.likelihood.discrete and outcome.max() >= 2**62):
         stated = ", ".join(f"{name} = {value:.3g}" for name, value in values.items())

@@ -35,7 +35,7 @@ def is_standardised(words: Wording, effect: Effect) -> bool:
     """Whether a group's events, over those expected, say what this effect is."""
     meaning = words.deviations.get(effect.name)
     is_whole = words.layout.unit(effect.factor) == effect
-    return bool(meaning and is_whole and not meaning.steps and not words.link.is_identity)
+    return bool(meaning and is_whole and not meaning.steps and words.layout.counts_events)
 
 
 def _sides(words: Wording, effect: Effect) -> tuple[np.ndarray, np.ndarray]:

@@ -55,15 +55,23 @@ def of_parameter(solution: Solution, name: str, probs: np.ndarray) -> np.ndarray
 
 
 def over_draws(solution: Solution, query: Query, use: Callable[..., np.ndarray]) -> np.ndarray:
-    """What ``use(draws, rows, rng)`` makes of the draws of each few rows, side by side. They are not joint."""
-    points = solution.drawn()
-    step = max(1, DRAWN_VALUES // len(next(iter(points.values()))))
+    """What ``use(draws, rows)`` makes of the draws of each few rows, side by side. They are not joint."""
+
+    def of_rows(rows: slice, rng: np.random.Generator) -> np.ndarray:
+        return use(solution.conditional.draw(solution.drawn(), query[rows], rng), rows)
+
+    return _in_blocks(solution, len(query), of_rows)
+
+
+def _in_blocks(
+    solution: Solution, count: int, of_rows: Callable[[slice, np.random.Generator], np.ndarray]
+) -> np.ndarray:
+    step = max(1, DRAWN_VALUES // len(next(iter(solution.drawn().values()))))
 
     def block(start: int) -> np.ndarray:
-        rows, rng = slice(start, start + step), solution.rng("marginal draws", start)
-        return use(solution.conditional.draw(points, query[rows], rng), rows, rng)
+        return of_rows(slice(start, start + step), solution.rng("marginal draws", start))
 
-    starts, results = range(0, len(query), step), []
+    starts, results = range(0, count, step), []
     with Progress("Summarising") as progress:
         for result in arrays.threaded(block, starts):
             results.append(result)
@@ -89,7 +97,7 @@ def of_query(solution: Solution, query: Query, probs: np.ndarray) -> np.ndarray:
     if not (query.picks or solution.parameters.integrated or solution.parameters.whitened):
         return _of_plain_centres(solution, query, probs, exists)
     if not conditional.has_marginals:
-        return over_draws(solution, query, lambda draws, rows, _: ladder.of_draws(draws, probs, exists[:, rows]))
+        return over_draws(solution, query, lambda draws, rows: ladder.of_draws(draws, probs, exists[:, rows]))
 
     def build(points: Points, rows: np.ndarray) -> Distribution:
         return conditional.marginal(points, query[rows])
@@ -115,21 +123,22 @@ def has_closed_predictive(solution: Solution, query: Query) -> bool:
 
 
 def of_observations(solution: Solution, query: Query, size: np.ndarray, probs: np.ndarray) -> np.ndarray:
-    """For counts there is one more row, the probability of zero."""
+    """There is one more row for each of the likelihood's ``noted_values``, with its probability."""
     likelihood, conditional = solution.hierarchy.likelihood, solution.conditional
     exists = solution.tails.of_observation(query)
 
-    def simulated(means: np.ndarray, rows: slice, rng: np.random.Generator) -> np.ndarray:
-        points = solution.drawn()
-        draws = likelihood.simulate(points, means, size[rows], rng)
-        summary = ladder.of_draws(draws, probs, exists[:, rows], "inverted_cdf" if likelihood.discrete else "linear")
+    def simulated(rows: slice, rng: np.random.Generator) -> np.ndarray:
+        points, means = conditional.draw_rows(solution.drawn(), query[rows], rng)
+        draws, noted = likelihood.simulate(points, means, size[rows], rng), likelihood.noted_values.values()
+        is_stepped = likelihood.discrete or likelihood.categories is not None
+        summary = ladder.of_draws(draws, probs, exists[:, rows], "inverted_cdf" if is_stepped else "linear")
         # The rest needs no simulated noise.
-        expected, variance = likelihood.moments(points, means, size[rows])
-        moments = [expected.mean(axis=0), np.sqrt(variance.mean(axis=0) + expected.var(axis=0))]
+        with np.errstate(over="ignore", invalid="ignore"):
+            expected, variance = likelihood.moments(points, means, size[rows])
+            moments = [expected.mean(axis=0), np.sqrt(variance.mean(axis=0) + expected.var(axis=0))]
         summary[-2:] = np.where(exists[:, rows], moments, np.nan)
-        if likelihood.discrete:
-            return np.vstack([summary, likelihood.chance_of_zero(points, means, size[rows]).mean(axis=0)])
-        return summary
+        chances = (likelihood.log_probability(points, np.full(draws.shape[1], x), means, size[rows]) for x in noted)
+        return np.vstack([summary, *(np.exp(own).mean(axis=0) for own in chances)])
 
     def build(points: Points, rows: np.ndarray) -> Distribution | Compound:
         return likelihood.predictive(points, conditional.marginal(points, query[rows]), size[rows])
@@ -138,7 +147,7 @@ def of_observations(solution: Solution, query: Query, size: np.ndarray, probs: n
         return np.exp(count.log_probability(np.zeros(len(rows))))
 
     if not has_closed_predictive(solution, query):
-        return over_draws(solution, query, simulated)
+        return _in_blocks(solution, len(query), simulated)
     summary = ladder.summarise(solution.source, build, probs, exists, conditional.coupled)
     if likelihood.discrete:
         return np.vstack([summary, ladder.probability(solution.source, len(query), build, no_events)])

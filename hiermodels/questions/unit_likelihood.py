@@ -5,8 +5,8 @@ weights are then useless. So the effects that belong to a unit alone are integra
 innermost: eliminate a level's effects from its rows' cross-products, and add what is left to its parent's.
 
 That is exact for normal rows. There, a level of the largest factor that several units share is integrated out too,
-given its rows in the other units. Counts have normal stand-ins, and a draw of the true likelihood over the stand-ins'
-corrects them without bias (Gelfand and Dey, 1994).
+given its rows in the other units. Other rows have normal stand-ins, and a draw of the true likelihood over the
+stand-ins' corrects them without bias (Gelfand and Dey, 1994).
 """
 
 from dataclasses import replace
@@ -69,9 +69,11 @@ class UnitLikelihood:
 
     def __init__(self, solution: Solution, units: np.ndarray, kept: np.ndarray) -> None:
         self.solution, self.layout, self.hierarchy = solution, solution.layout, solution.hierarchy
-        inside = [name for name, pick in self.layout.rows.picks.items() if arrays.determines(pick.levels, units)]
+        inside = [name for name, pick in self.layout.rows.main().picks.items() if arrays.determines(pick.levels, units)]
         inside.sort(key=lambda name: -len(self.layout.levels(name).labels))
         self.means, self.outcome, self.size = self.layout.rows[kept], self.layout.outcome[kept], self.layout.size[kept]
+        self.censored = None if self.layout.censored is None else self.layout.censored[kept]
+        is_linear = self.layout.link.is_identity and self.hierarchy.normal_outcome is not None
         self.rows, self.largest = self.means.on_link(), self.layout.effect().factor
         levels = {name: pick.levels for name, pick in self.rows.picks.items()}
         self.units, units = np.unique(units[kept], return_inverse=True)
@@ -83,7 +85,7 @@ class UnitLikelihood:
             if not self.stages or arrays.determines(self.stages[-1].cells, levels[name]):
                 self.stages.append(_stage(self.rows, name, levels[name]))
         cells = arrays.distinct_rows([levels[self.largest], units])[1]
-        self.is_shared = is_normal and self.layout.link.is_identity and self.largest not in inside
+        self.is_shared = is_normal and is_linear and self.largest not in inside
         self.is_shared &= not self.stages or arrays.determines(cells, self.stages[0].cells)
         self.stages[:0] = [_stage(self.rows, self.largest, cells)] if self.is_shared else []
 
@@ -93,24 +95,29 @@ class UnitLikelihood:
             ladder = [positions, units]
         self.summers = [arrays.summer(arrays.value_by_code(inner, outer)) for inner, outer in pairwise(ladder)]
         self.by_unit = arrays.summer(units)
-        self.stand_ins = self._stand_ins() if self.stages and not self.layout.link.is_identity else None
+        self.stand_ins = self._stand_ins() if self.stages and not is_linear else None
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each count as a normal measurement of its linear predictor, and that measurement's precision."""
+        """Each row as a normal measurement of its linear predictor, and that measurement's precision."""
         solution, layout = self.solution, self.layout
         points, rng = solution.draw(STAND_IN_DRAWS, solution.rng("stand-ins")), solution.rng("stand-ins", 1)
         parts = arrays.chunks(STAND_IN_DRAWS, len(self.rows) // 8)
         sums = [solution.conditional.draw(take(points, some), self.rows, rng).sum(axis=0) for some in parts]
         centre = np.sum(sums, axis=0) / STAND_IN_DRAWS
-        typical = median_point(points)
-        below, (mean, variance), above = (
-            self.hierarchy.likelihood.moments(typical, layout.link.inverse(centre + step)[None], self.size)
-            for step in (-1e-4, 0, 1e-4)
-        )
-        slope = (above[0] - below[0]) / 2e-4
+        typical = self._by_row(median_point(points), rng)
         with np.errstate(all="ignore"):
-            measured, precision = centre + (self.outcome - mean) / slope, slope**2 / variance
+            score, precision = self.hierarchy.likelihood.score(
+                typical, self.outcome, layout.link.inverse(centre)[None], self.size, self.censored
+            )
+            measured = centre + score / precision
         return np.where(precision > 0, measured, 0).T, np.where(precision > 0, precision, 0).T
+
+    def _by_row(self, points: Points, rng: np.random.Generator) -> Points:
+        """With each row's own value of whatever has a further predictor."""
+        if self.means.further is None:
+            return points
+        picks = {name: pick for name, pick in self.means.picks.items() if name not in self.rows.picks}
+        return self.solution.conditional.predictors(points, replace(self.means, picks=picks), rng)[0]
 
     def _draw(
         self, points: Points, factors: list[str], rng: np.random.Generator, has_centre: bool = False
@@ -159,13 +166,14 @@ class UnitLikelihood:
         if self.sums_levels:
             return (self.summers[0] @ self.solution.conditional.group_log_likelihood(points, self.levels).T).T
         if not self.stages:
-            means = self.solution.conditional.draw(points, self.means, rng)
-            return (self.by_unit @ likelihood.log_probability(points, self.outcome, means, self.size).T).T
+            own, means = self.solution.conditional.draw_rows(points, self.means, rng)
+            return (self.by_unit @ likelihood.log_probability(own, self.outcome, means, self.size, self.censored).T).T
         integrated = [stage.factor for stage in self.stages]
         rest = self._draw(points, [name for name in self.rows.picks if name not in integrated], rng, has_centre=True)
         if self.stand_ins is not None:
             (measured, weights), whole = self.stand_ins, rest + self._draw(points, integrated, rng)
-            true = likelihood.log_probability(points, self.outcome, layout.link.inverse(whole.T), self.size).T
+            own, means = self._by_row(points, rng), layout.link.inverse(whole.T)
+            true = likelihood.log_probability(own, self.outcome, means, self.size, self.censored).T
             by_row = true + weights * (measured - whole) ** 2 / 2
             return (self.by_unit @ by_row - self._integrated(points, measured - rest, weights, 0.0) / 2).T
         residuals, weights = self.outcome[:, None] - rest, 1 / likelihood.moments(points, rest.T, self.size)[1].T

@@ -11,6 +11,7 @@ from hiermodels.checks import suite
 from hiermodels.data import dates, meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.meanings import Meaning, Step
+from hiermodels.data.query import ZERO, split_factor
 from hiermodels.formatting import number
 from hiermodels.inference import ladder
 from hiermodels.questions import scale as scales
@@ -59,6 +60,10 @@ def outlying(labels: pd.Index, upper_tail: np.ndarray, lower_tail: np.ndarray) -
     return "; ".join(f"{groups(found)} (unusually {side})" for side, found in sides.items() if len(found))
 
 
+def further_ratio(predictor: str) -> str:
+    return "odds ratio for an extra zero" if predictor == ZERO else f"ratio of {predictor}"
+
+
 def span(row: pd.Series) -> str:
     return " to ".join(number(row[limit], row["upper"] - row["lower"], 3) for limit in ("lower", "upper"))
 
@@ -101,6 +106,10 @@ class Wording:
     def has_groups(self) -> bool:
         """Under complete pooling every deviation is zero, which leaves nothing to say of the groups."""
         return self.hierarchy.pooling.has_spread or not self.deviations
+
+    @property
+    def has_extra_zeros(self) -> bool:
+        return any(own.predictor == ZERO for own in self.coefficients.values())
 
     @cached_property
     def group_effects(self) -> list[Effect]:
@@ -160,11 +169,13 @@ class Wording:
         """What the mean of a row is."""
         if self.link.is_identity:
             return self._measured(self.outcome)
-        return self.given_outcome or f"rate of {self.outcome}"
+        return self.given_outcome or f"{'rate of' if self.layout.counts_events else 'mean'} {self.outcome}"
 
     @property
     def step_name(self) -> str:
         """What a coefficient or a deviation is a difference in. It stays on the fitted scale of a correlation."""
+        if not (self.link.is_identity or self.ratio):
+            return f"{self.link.quantity} of {self.outcome}"
         return self.layout.outcome_name if self.step_scale is None and scales.is_curved(self.scale) else self.mean_name
 
     @property
@@ -172,7 +183,7 @@ class Wording:
         """What follows a mean or a rate: empty, or with a leading space."""
         if self.given_unit:
             return f" {self.given_unit}"
-        if self.link.is_identity or not isinstance(self.scale, int | float | np.number):
+        if not self.layout.counts_events or not isinstance(self.scale, int | float | np.number):
             return ""
         size = self.layout.size_label
         is_counted = self.link.support[1] == 1 or size == "rows"
@@ -189,7 +200,7 @@ class Wording:
     @property
     def on_fitted_scale(self) -> str:
         """The scale of spreads and variances, where it is not the one shown: empty, or with a leading comma."""
-        if self.ratio:
+        if self.ratio or not self.link.is_identity:
             return f", {self.link.scale_words or 'on the log scale'}"
         return ", on the fitted scale" if scales.is_curved(self.scale) else ""
 
@@ -209,6 +220,8 @@ class Wording:
             if self.ratio:
                 return f"{self.ratio} for {self.outcome} against {typical}{steps}"
             return f"difference from {typical} in {'the change in ' if meaning.steps else ''}{self.step_name}{steps}"
+        if effect.name in self.layout.further_effects:
+            return effect.label
         if not self.link.is_identity:
             return (
                 self.mean_name if self.given_outcome or self.unit or self.hierarchy.event else f"rate ({effect.label})"
@@ -259,12 +272,17 @@ class Wording:
             return "depends on which columns were dropped: see means()"
         if meaning.curves:
             return f"part of the curve in {joined(list(dict.fromkeys(meaning.curves)))}"
-        if self.scale == "exp":
+        if meaning.predictor:
+            what = further_ratio(meaning.predictor) if meaning.steps else "odds of an extra zero"
+            what = what if self.scale == "exp" else f"log {what}"
+        elif self.scale == "exp":
             what = str(self.ratio) if meaning.steps else "value"
         elif self.link.is_identity:
             what = "change" if meaning.steps else "value"
+        elif meaning.steps:
+            what = f"log {self.ratio}" if self.ratio else f"change in the {self.link.quantity}"
         else:
-            what = f"log {self.ratio}" if meaning.steps else f"log {str(self.ratio).removesuffix(' ratio')}"
+            what = self.link.quantity
         if len(meaning.steps) > 1:
             return f"interaction of {joined([step.variable for step in meaning.steps])}"
         if meaning.steps:
@@ -281,8 +299,6 @@ class Wording:
             "alpha": "shape of the population",
             "beta": "inverse scale of the population" if self.link.is_exponential else "second shape of the population",
             "concentration": "alpha + beta: larger if groups are more alike",
-            "sigma": "sd of a row about its group's mean",
-            "dispersion": "rows' extra variation, as a share of their mean",
             "share": "share of groups that have any effect",
         }
         words |= {
@@ -290,6 +306,15 @@ class Wording:
             for name in self.solution.parameters.names
             if name.partition("[")[0] == "rho"
         }
+        words |= self.hierarchy.likelihood.glossary
+        for name in {own.predictor for own in self.coefficients.values() if own.steps} & words.keys():
+            words[name] += ", with its terms at zero or their reference"
+        for effect in self.layout.further_effects.values():
+            of, noun = split_factor(effect.factor)
+            of = "the log odds of an extra zero" if of == ZERO else f"log {of}"
+            words[str(effect.spread)] = (
+                f"spread{' of a slope' * (not effect.name.split('|')[0].endswith(':1'))} of {of} from {noun} to {noun}"
+            )
         words |= {name: self._coefficient_words(meaning) for name, meaning in self.coefficients.items()}
         words["new group's theta"] = f"{self.mean_name} in a new group"
         for name, effect in self.layout.effects.items():

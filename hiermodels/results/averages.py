@@ -8,7 +8,7 @@ import pandas as pd
 from hiermodels.data.layout import Effect
 from hiermodels.data.scope import POPULATION, ScopeOptions
 from hiermodels.inference.ladder import interval
-from hiermodels.questions import contrasts, explained, joint_tests, means, tables
+from hiermodels.questions import contrasts, explained, joint_tests, means, survival, tables
 from hiermodels.questions.risk_difference import risk_difference
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
@@ -40,7 +40,8 @@ class Averages:
         """The mean outcome, risk or rate by arm, subgroup, time or group: marginal means.
 
         It sets the columns of ``by`` and ``at`` in every fitted row, finds each row's expected outcome, and averages.
-        Rows of counts are weighted by their trials or exposure.
+        Rows of counts are weighted by their trials or exposure, and extra zeros count. An ordinal outcome gives each
+        category's probability.
 
         Parameters
         ----------
@@ -48,7 +49,8 @@ class Averages:
             One or more predictors or grouping columns, with a row of the answer for each value. A group that is named
             has its own effect, and keeps the predictors that are constant within it.
         at
-            A value, or several, for each of some columns.
+            A value, or several, for each of some columns. Values of a measured outcome ask for the probability of
+            exceeding them. For an ordinal outcome, they choose categories, or "mean" asks for the mean score.
         prob
             The probability inside each equal-tailed interval.
         over
@@ -79,7 +81,9 @@ class Averages:
         Mean weight, for each day. Effects of rat are averaged over their population.
         """
         return self._shown(
-            means.means(self.solution, ScopeOptions(by, at, over, weights, groups), interval(prob), scale)
+            means.means(
+                self.solution, ScopeOptions(by, at, over, weights, groups, each_category=True), interval(prob), scale
+            )
         )
 
     def contrast(
@@ -131,7 +135,7 @@ class Averages:
         >>> print(schools.contrast("A", "C").loc["difference", "probability"].round(1))
         0.7
         """
-        options = ScopeOptions(by, at, over, weights, groups)
+        options = ScopeOptions(by, at, over, weights, groups, each_category=True)
         return self._shown(
             contrasts.contrast(self.solution, a, b, covariate, parameter, time, options, interval(prob), scale)
         )
@@ -183,7 +187,7 @@ class Averages:
         >>> growth.pairwise("day", against=8)["median"].round().to_dict()
         {(15, 8): 50.0, (22, 8): 93.0, (29, 8): 137.0, (36, 8): 173.0}
         """
-        options = ScopeOptions(by, at, over, weights, groups)
+        options = ScopeOptions(by, at, over, weights, groups, each_category=True)
         return self._shown(
             contrasts.pairwise(self.solution, column, options, against, ratio, split, interval(prob), scale)
         )
@@ -225,8 +229,91 @@ class Averages:
         {8: 7.3, 36: 5.1}
         """
         return self._shown(
-            means.slopes(self.solution, column, ScopeOptions(by, at, over, weights, groups), interval(prob), scale)
+            means.slopes(
+                self.solution,
+                column,
+                ScopeOptions(by, at, over, weights, groups, each_category=True),
+                interval(prob),
+                scale,
+            )
         )
+
+    def survival(
+        self,
+        times: Any = None,
+        by: Columns = None,
+        at: Values = None,
+        prob: float = 0.95,
+        *,
+        over: Any = None,
+        weights: str | None = None,
+        groups: str = POPULATION,
+    ) -> pd.DataFrame:
+        """The probability of lasting beyond each of some times: the survival or reliability curve.
+
+        To compare two arms at a time, give the outcome's column in ``at`` to ``contrast``.
+
+        Parameters
+        ----------
+        times
+            One or several. The default is a few round ones that span the data.
+        by, at, over, weights, groups
+            As for ``means``.
+        prob
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            As for ``means``, for each time.
+
+        Examples
+        --------
+        >>> lives = {"hours": [31, 47, 55, 62, 70, 84, 90, 118], "lot": list("aaabbbcc")}
+        >>> fit = hm.multilevel(lives, "hours ~ 1 + (1 | lot)", family="lognormal").exact()
+        >>> fit.survival([40, 100])["median"].round(1).to_dict()
+        {40: 0.8, 100: 0.3}
+        """
+        return self._shown(
+            survival.curve(self.solution, times, ScopeOptions(by, at, over, weights, groups), interval(prob))
+        )
+
+    def survival_time(
+        self,
+        surviving: float = 0.5,
+        by: Columns = None,
+        at: Values = None,
+        prob: float = 0.95,
+        *,
+        over: Any = None,
+        weights: str | None = None,
+        groups: str = POPULATION,
+    ) -> pd.DataFrame:
+        """The time at which the survival curve falls to some share: by default, the median time.
+
+        Parameters
+        ----------
+        surviving
+            The share that lasts longer. An engineer's B10 life is 0.9.
+        by, at, over, weights, groups
+            As for ``means``.
+        prob
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            As for ``means``, with no mean or sd. Its meaning says if a time lies beyond the data.
+
+        Examples
+        --------
+        >>> lives = {"hours": [31, 47, 55, 62, 70, 84, 90, 118], "lot": list("aaabbbcc")}
+        >>> fit = hm.multilevel(lives, "hours ~ 1 + (1 | lot)", family="lognormal").exact()
+        >>> print(fit.survival_time()["median"].round(-1).item())
+        70.0
+        """
+        options = ScopeOptions(by, at, over, weights, groups)
+        return self._shown(survival.time_to(self.solution, surviving, options, interval(prob)))
 
     def joint_test(
         self,

@@ -69,7 +69,7 @@ class Simulation:
         self.layout, self.fitted, self.block = hierarchy.layout, hierarchy.layout.fitted, _block_size(shape)
         self.largest = self.layout.effect()
         self.factors: dict[str, list[Effect]] = {}
-        for effect in self.layout.effects.values():
+        for effect in (self.layout.effects | self.layout.further_effects).values():
             self.factors.setdefault(effect.factor, []).append(effect)
 
     @cached_property
@@ -105,10 +105,10 @@ class Simulation:
         """These rows again, given the ``effects`` of each one's group, with shape (draws, effects, rows)."""
         fitted, likelihood = self.fitted, self.hierarchy.likelihood
         means = (effects * fitted.weights[rows].T).sum(axis=1)
-        if fitted.rest is not None:
-            rest = self.hierarchy.conditional.draw(self.points, fitted.rest[rows], rng)
-            means = likelihood.link.inverse(means + rest)
-        return likelihood.simulate(self.points, means, fitted.size[rows], rng)
+        if fitted.rest is None:
+            return likelihood.simulate(self.points, means, fitted.size[rows], rng)
+        points, rest = self.hierarchy.conditional.predictors(self.points, fitted.rest[rows], rng)
+        return likelihood.simulate(points, likelihood.link.inverse(means + rest), fitted.size[rows], rng)
 
     def _storable(self, observed: np.ndarray) -> np.ndarray:
         """Counts are stored as integers, which a new group from a very heavy tail could overflow."""

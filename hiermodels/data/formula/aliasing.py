@@ -27,7 +27,7 @@ class Reduced(NamedTuple):
     Attributes:
         dropped: The positions of the others among the terms' whole columns.
         aliases: The dropped columns are ``columns @ aliases``.
-        note: What was dropped and why, or an empty text.
+        note: What was dropped and why, or an empty text. ``cause`` is the why alone.
     """
 
     terms: list[CodedTerm]
@@ -35,6 +35,7 @@ class Reduced(NamedTuple):
     dropped: np.ndarray
     aliases: np.ndarray
     note: str = ""
+    cause: str = ""
 
 
 def _dependencies(columns: np.ndarray, has_intercept: bool) -> dict[int, np.ndarray]:
@@ -115,4 +116,4 @@ def reduce(terms: Sequence[CodedTerm], values: coding.Values, factor: str | None
         f"estimate: {'; '.join(causes.values())}.{' Answers that would need them are NaN.' * (factor is None)}"
     )
     aliases = np.delete(np.column_stack(list(found.values())), dropped, axis=0)
-    return Reduced(reduced, np.delete(columns, dropped, axis=1), dropped, aliases, note)
+    return Reduced(reduced, np.delete(columns, dropped, axis=1), dropped, aliases, note, "; ".join(causes.values()))

@@ -10,7 +10,8 @@ from hiermodels.data.formula import aliasing, checks, coding
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.scheme import Scheme
 from hiermodels.data.formula.terms import GroupTerm
-from hiermodels.data.regression import INTERCEPT, Factor, Regression
+from hiermodels.data.regression import INTERCEPT, Factor, FurtherColumns, Regression
+from hiermodels.errors import DataError
 
 
 class FormulaDesign:
@@ -27,7 +28,7 @@ class FormulaDesign:
     ----------
     outcome, offset
         Each row's outcome after any function of it, and the sum of the formula's offsets or None.
-    columns, coefficients, factors
+    columns, coefficients, factors, further
         As in ``Regression``.
     scheme
         What makes the same columns of other rows.
@@ -47,19 +48,33 @@ class FormulaDesign:
 
         self.outcome, self.offset = rows.outcome, scheme.offset(values)
         checks.check_names(coding.names(scheme.fixed, INTERCEPT))
-        scheme.fixed, self.columns, scheme.dropped, scheme.aliases, note = aliasing.reduce(scheme.whole, values)
-        self.coefficients, self._dropped_notes = coding.names(scheme.fixed, INTERCEPT), [note]
+        reduced = aliasing.reduce(scheme.whole, values)
+        scheme.fixed, scheme.dropped, scheme.aliases = reduced.terms, reduced.dropped, reduced.aliases
+        self.columns = reduced.columns
+        self.coefficients, self._dropped_notes = coding.names(scheme.fixed, INTERCEPT), [reduced.note]
         self.units = coding.prior_units(scheme.fixed, values)
         self.variables, self.groupings = scheme.variables, scheme.groupings
-        self.factors = tuple(
-            self._factor(name, groups, values)
-            for name, groups in zip(scheme.groupings, scheme.formula.factors, strict=True)
-        )
-        checks.check_factors(self.factors, scheme.fixed, rows)
+        self.factors = tuple(self._factor(name, groups, values) for name, groups in scheme.group_terms.items())
+        self.further = {name: self._further(name, values) for name in scheme.further}
+        checks.check_names([*self.coefficients, *(name for own in self.further.values() for name in own.coefficients)])
+        for predictor, terms in ({"": scheme.fixed} | scheme.further).items():
+            checks.check_factors([own for own in self.factors if own.predictor == predictor], terms, rows)
         if residual:
-            checks.check_residual(self.outcome, self.factors, len(self.coefficients))
-        nesting = checks.nesting_notes(list(self.groupings.values()), rows)
+            checks.check_residual(self.outcome, self.main_factors, len(self.coefficients))
+        nesting = checks.nesting_notes([self.groupings[own.name] for own in self.main_factors], rows)
         self.notes = (*rows.notes, *scheme.describe(), *filter(None, self._dropped_notes), *nesting)
+
+    @property
+    def main_factors(self) -> list[Factor]:
+        return [factor for factor in self.factors if not factor.predictor]
+
+    def _further(self, name: str, values: coding.Values) -> FurtherColumns:
+        checks.check_size(values.size, self.scheme.further[name], {})
+        reduced, terms = aliasing.reduce(self.scheme.further[name], values), self.scheme.further_terms(name)
+        if len(reduced.dropped):
+            raise DataError(f"The formula for {name} has terms that the data cannot estimate: {reduced.cause}.")
+        names = tuple(f"{name}:{own}" for own in coding.names(terms, INTERCEPT))
+        return FurtherColumns(coding.matrix(terms, values), names, coding.prior_units(terms, values))
 
     def _factor(self, name: str, groups: Sequence[GroupTerm], values: coding.Values) -> Factor:
         codes, found = labels.combine(parts) if len(parts := self._labelled(name)) > 1 else parts[0]
@@ -85,4 +100,5 @@ class FormulaDesign:
         """With each row's trials or known variance, and an offset to add to the formula's own."""
         if self.offset is not None:
             offset = self.offset if offset is None else self.offset + offset
-        return Regression(self.outcome, size, offset, self.columns, self.coefficients, self.factors, self.units)
+        design = self.columns, self.coefficients, self.factors, self.units, self.further
+        return Regression(self.outcome, size, offset, *design)

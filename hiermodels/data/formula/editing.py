@@ -14,8 +14,21 @@ def with_terms(formula: str, terms: Sequence[str]) -> str:
     return f"{formula[:start]}{' + '.join(terms)} + {formula[start:]}"
 
 
+def _with_last(formula: str, term: str) -> str:
+    end = syntax.parse(formula)[0][1].end
+    return f"{formula[:end]} + {term}{formula[end:].rstrip()}"
+
+
 def with_intercepts(formula: str, group: Sequence[str]) -> str:
-    return f"{formula.rstrip()} + (1 | {':'.join(map(quote, group))})"
+    return _with_last(formula, f"(1 | {':'.join(map(quote, group))})")
+
+
+def with_further(formula: str, predicted: str, terms: Sequence[str]) -> str:
+    """In the formula of a further predictor, which is added if there is none."""
+    for left, right in syntax.parse(formula)[1:]:
+        if left.value == predicted:
+            return f"{formula[: right.end]} + {' + '.join(terms)}{formula[right.end :]}"
+    return f"{formula.rstrip().rstrip(';')}; {predicted} ~ {' + '.join(terms)}"
 
 
 def with_slope(formula: str, group: Sequence[str], term: str) -> str:
@@ -23,7 +36,7 @@ def with_slope(formula: str, group: Sequence[str], term: str) -> str:
     bar = next(own.node for own in groups if set(own.columns) == set(group))
     # In a/b, the slope is wanted for only one of the two factors.
     if sum(own.node is bar for own in groups) > 1:
-        return f"{formula.rstrip()} + (0 + {term} | {':'.join(map(quote, group))})"
+        return _with_last(formula, f"(0 + {term} | {':'.join(map(quote, group))})")
     end = bar.parts[0].end
     return f"{formula[:end]} + {term}{formula[end:]}"
 
@@ -38,7 +51,7 @@ def _uses(node: Node, variable: Variable) -> Iterator[Node]:
 
 def with_curve(formula: str, variable: Variable, curve: str) -> str:
     """In place of the variable, in every fixed term."""
-    for node in reversed(list(_uses(syntax.parse(formula)[1], variable))):
+    for node in reversed(list(_uses(syntax.parse(formula)[0][1], variable))):
         formula = formula[: node.start] + curve + formula[node.end :]
     return formula
 
@@ -55,7 +68,7 @@ def from_first_grammar(formula: str) -> str:
                 yield from [part, *own] if own or "-" in part.unwrapped().operators else []
 
     blanked = list(formula)
-    for node in removals(syntax.parse(formula)[1]):
+    for node in removals(syntax.parse(formula)[0][1]):
         inner = node.unwrapped()
         for position in (*range(node.start, inner.start), *range(inner.end, node.end)):
             blanked[position] = ""

@@ -10,7 +10,7 @@ import pandas as pd
 from hiermodels.data import dates, labels
 from hiermodels.data.categories import is_category, level_order, refuse_stray_spellings
 from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, RowRule, Rules, collect
-from hiermodels.data.formula import group_means, trials
+from hiermodels.data.formula import group_means, outcomes, trials
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
@@ -68,12 +68,14 @@ def read(
     blamed = {"outcome": parsed.outcome.columns[0]} | role_columns
     kinds = {name: kind_of(table, name) for name in parsed.outcome.columns}
     kinds |= dict.fromkeys(parsed.failures.columns if parsed.failures else (), COUNT)
+    if parsed.event:
+        kinds |= dict.fromkeys(parsed.event.columns, outcomes.EVENT if parsed.event.function == "column" else NUMBER)
     kinds |= {str(name): kind for name, kind in others.values()}
     if parsed.outcome.function == "column":
         kinds[parsed.outcome.name] = outcome_kind
     given_rows = len(table)
     # A total does not add up proportions.
-    measured = {name: (name, kind) for name, kind in kinds.items() if kind is not trials.PROPORTION}
+    measured = {name: (name, kind) for name, kind in kinds.items() if kind not in (trials.PROPORTION, outcomes.SIDE)}
     table, notes = without_totals(table, parsed.grouping_columns, measured, totals)
 
     declared = [categorical] if isinstance(categorical, str) else [] if categorical is None else list(categorical)
@@ -93,6 +95,9 @@ def read(
     def all_rules(numbers: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
         yield from undefined([parsed.outcome, *numeric], numbers, {})
         yield from trials.rules(parsed, role_columns, numbers)
+        if parsed.event and parsed.event.function != "column":
+            broken = ~outcomes.EVENT.valid(evaluate(parsed.event.argument, numbers, {}))
+            yield RowRule(parsed.event.columns[0], broken, f"a value for which {parsed.event.name} is 0 or 1")
         outcome = evaluate(parsed.outcome.argument, numbers, {})
         if parsed.outcome.function != "column":
             expected = f"a value for which {parsed.outcome.name} is {outcome_kind.expected}"

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data import dates
-from hiermodels.data.formula import editing, trials
+from hiermodels.data.formula import editing, outcomes, trials
 from hiermodels.data.formula.functions import Variable, evaluate
 from hiermodels.data.formula.terms import columns_used, expand
 from hiermodels.data.predictors import Labelled
 from hiermodels.errors import DataError
+
+_KEYWORDS = {"risk": "expected", "precision": "weights"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Rows:
         reference: The reference level, as text, of each category for which one was chosen.
         dated: The numbers that were given as dates.
         notes: What was dropped or doubted in reading.
+        categories: If the outcome was an ordered category: its levels, for which it holds 1, 2, 3 and so on.
     """
 
     formula: str
@@ -39,6 +42,7 @@ class Rows:
     reference: dict[str, str]
     dated: tuple[str, ...]
     notes: tuple[str, ...]
+    categories: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for array in (*self.numbers.values(), *(column.codes for column in self.labelled.values())):
@@ -58,6 +62,16 @@ class Rows:
         return np.round(outcome * self.numbers[self.roles["weights"]]) if "weights" in self.roles else outcome
 
     @property
+    def has_known_errors(self) -> bool:
+        return bool(self.roles.keys() & {"se", "variance"})
+
+    @property
+    def censored(self) -> np.ndarray | None:
+        """1 where the truth lies above the outcome, −1 where below, and otherwise 0. None if the call has no such part."""
+        event = expand(self.formula).event
+        return self.role("censored") if event is None else 1 - evaluate(event.argument, self.numbers, {})
+
+    @property
     def outcome_name(self) -> str:
         formula = expand(self.formula)
         return trials.successes_column(formula, self.roles) or formula.outcome.name
@@ -67,7 +81,7 @@ class Rows:
         """The columns under the keywords by which the user named them."""
         is_derived = expand(self.formula).failures or self.roles.keys() & {"failures", "weights"}
         given = {role: name for role, name in self.roles.items() if not (is_derived and role == "trials")}
-        return {"expected" if role == "risk" else role: name for role, name in given.items()}
+        return {_KEYWORDS.get(role, role): name for role, name in given.items()}
 
     def role(self, role: str) -> np.ndarray | None:
         """The values of a role such as "trials", or None if it was not given."""
@@ -86,6 +100,10 @@ class Rows:
         columns = {name: own.labels[own.codes] for name, own in self.labelled.items()}
         columns |= {name: pd.Categorical.from_codes(*self.labelled[name]) for name in self._categories()}
         columns |= {name: dates.as_dates(x) if name in self.dated else x for name, x in self.numbers.items()}
+        if name := self.roles.get("censored"):
+            columns[name] = outcomes.censoring_words(self.numbers[name])
+        if self.categories:
+            columns[self.outcome_name] = outcomes.as_categories(self.outcome, self.categories)
         return pd.DataFrame({name: columns[name] for name in (*columns_used(self.formula), *self.arguments.values())})
 
     def _categories(self) -> list[str]:
@@ -98,6 +116,7 @@ class Rows:
             arrays[f"codes_{i}"] = codes
             arrays[f"labels_{i}"] = labels.to_numpy("int64" if labels.dtype.kind == "i" else object)
         lists = {name: list(getattr(self, name)) for name in ("numbers", "labelled", "categorical", "dated", "notes")}
+        lists |= {"categories": list(self.categories)} if self.categories else {}
         described = {
             "formula": self.formula,
             "grammar": 2,
@@ -128,4 +147,5 @@ class Rows:
             reference=dict(description["reference"]),
             dated=tuple(description["dated"]),
             notes=tuple(description["notes"]),
+            categories=tuple(description.get("categories", ())),
         )

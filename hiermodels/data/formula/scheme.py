@@ -1,6 +1,7 @@
 """How a formula turns values into columns, as the fitted rows settled it. Fitting and predicting share it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hiermodels.data.formula.coding import Values
 from hiermodels.data.formula.functions import Memory
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.terms import expand
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import ZERO, Pick, Query, further_factor
 from hiermodels.errors import DataError
 
 
@@ -21,12 +22,17 @@ class Scheme:
         self.memory: Memory = {}
         self.fixed = self.whole = coding.code(self.formula.fixed, rows)
         self.dropped, self.aliases = np.zeros(0, int), np.zeros((0, 0))
-        self.groupings = {":".join(groups[0].columns): groups[0].columns for groups in self.formula.factors}
-        if len(self.groupings) < len(self.formula.factors):
+        keyed = [(":".join(groups[0].columns), groups) for groups in self.formula.factors]
+        self.further: dict[str, list[coding.CodedTerm]] = {}
+        for name, own in self.formula.further.items():
+            self.further[name] = coding.code(own.fixed, rows)
+            keyed += [(further_factor(name, ":".join(groups[0].columns)), groups) for groups in own.factors]
+        self.group_terms = dict(keyed)
+        if len(self.group_terms) < len(keyed):
             raise DataError("Two grouping factors would have the same name. Rename the column whose name has a ':'.")
+        self.groupings = {name: groups[0].columns for name, groups in keyed}
         self.varying = {
-            name: [term for group in groups for term in coding.code(group.terms, rows)]
-            for name, groups in zip(self.groupings, self.formula.factors, strict=True)
+            name: [term for group in groups for term in coding.code(group.terms, rows)] for name, groups in keyed
         }
         predictors = self.formula.predictors
         self.numeric = [own for own in predictors if not rows.is_category(own)]
@@ -52,7 +58,13 @@ class Scheme:
         """The coefficients' columns and each factor's, with every level at 0 and no offset."""
         first = np.zeros(values.size, int)
         picks = {name: Pick(first, coding.matrix(terms, values)) for name, terms in self.varying.items()}
-        return self.from_whole(coding.matrix(self.whole, values), picks)
+        design = self.from_whole(coding.matrix(self.whole, values), picks)
+        further = [term for name in self.further for term in self.further_terms(name)]
+        return replace(design, further=coding.matrix(further, values)) if self.further else design
+
+    def further_terms(self, name: str) -> list[coding.CodedTerm]:
+        """Those that have coefficients. A scale is its own intercept."""
+        return self.further[name][name != ZERO :]
 
     def from_whole(self, columns: np.ndarray, picks: dict[str, Pick]) -> Query:
         if not len(self.dropped):
@@ -61,7 +73,7 @@ class Scheme:
 
     def describe(self) -> list[str]:
         """How the categories and dates were read."""
-        terms = [*self.fixed, *(term for own in self.varying.values() for term in own)]
+        terms = [*self.fixed, *(term for own in (*self.varying.values(), *self.further.values()) for term in own)]
         references = {
             part.variable.name: np.delete(part.labels, part.kept).tolist()
             for term in reversed(terms)

@@ -1,12 +1,13 @@
 """A formula's text as a tree, by recursive descent with R's precedence. Nothing in the text is ever run.
 
-From the loosest to the tightest, the operators are ``~``, ``|`` and ``||``, ``+`` and ``-``, ``*`` and ``/``, ``:``,
-a sign, and ``^`` or ``**``.
+From the loosest to the tightest, the operators are ``;``, ``~``, ``|`` and ``||``, ``+`` and ``-``, ``*`` and ``/``,
+``:``, a sign, and ``^`` or ``**``.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from hiermodels.data.formula import limits
@@ -19,7 +20,7 @@ _TOKEN = re.compile(
     # R's and Python's names for the packages that hold the functions count for nothing.
     r"(?P<space>\s+|(splines::|stats::|base::|np\.|numpy\.)(?=[\w.]+\())|"
     r"(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)|(?P<quoted>`([^`]|``)+`)"
-    r"""|(?P<text>"[^"]*"|'[^']*')|(?P<symbol>\*\*|\|\||[-+*/:^|~(),]|=(?!=))"""
+    r"""|(?P<text>"[^"]*"|'[^']*')|(?P<symbol>\*\*|\|\||[-+*/:^|~(),;]|=(?!=))"""
 )
 _BACKTICKS = "Put backticks round a column name that has spaces or symbols, as in `dose (mg)`."
 _ADVICE = {
@@ -83,11 +84,11 @@ def quote(name: object) -> str:
     return text if plain else "`" + text.replace("`", "``") + "`"
 
 
-def parse(source: str) -> tuple[Node, Node]:
-    """The two sides of a formula."""
+def parse(source: str) -> list[tuple[Node, Node]]:
+    """The two sides of a formula, and of each further one after a semicolon."""
     if len(source) > limits.CHARACTERS:
         raise DataError(f"The formula has {len(source):,} characters, past the limit of {limits.CHARACTERS:,}.")
-    return _Parser(source).sides()
+    return _Parser(source).formulas()
 
 
 def _error(source: str, start: int, end: int, cause: str) -> DataError:
@@ -142,24 +143,30 @@ class _Parser:
         """A node that ends with the last token taken."""
         return Node(kind, self.source, start, self.tokens[self.position - 1].end, value, parts)
 
-    def sides(self) -> tuple[Node, Node]:
-        if self.next.kind == "~" or all(token.kind != "~" for token in self.tokens):
-            raise self.error(self.next, f"A formula starts with the outcome and '~', as in {EXAMPLE!r}.")
+    def formulas(self) -> list[tuple[Node, Node]]:
+        found = [self.sides(f"A formula starts with the outcome and '~', as in {EXAMPLE!r}.")]
+        while self.next.kind == ";" and self.take() and self.next.kind != "end":
+            found.append(self.sides("After ';' comes a further predictor, as in 'zero ~ x' or 'sigma ~ x'."))
+        self.expect("end")
+        return found
+
+    def sides(self, advice: str) -> tuple[Node, Node]:
+        own = takewhile(lambda token: token.kind != ";", self.tokens[self.position :])
+        if self.next.kind == "~" or all(token.kind != "~" for token in own):
+            raise self.error(self.next, advice)
         left = self.chain()
         self.expect("~")
-        right = self.chain()
-        self.expect("end")
-        return left, right
+        return left, self.chain()
 
     def expect(self, kind: str, opening: _Token | None = None) -> None:
         token = self.take()
         if token.kind == kind:
             return
-        if opening and token.kind in ("end", "~"):
+        if opening and token.kind in ("end", "~", ";"):
             raise self.error(opening, "This '(' is never closed.")
         causes = {
             ")": "This ')' closes nothing.",
-            "~": "A formula has only one '~'.",
+            "~": "A formula has only one '~'. Put ';' before a further predictor, as in '; zero ~ x'.",
             ",": "Terms are joined by '+', not by commas.",
             "=": "'=' belongs only in a function's options, as in poly(x, 2, raw=TRUE).",
         }

@@ -1,13 +1,14 @@
 """A formula's tree expanded into terms, by the algebra of Wilkinson and Rogers (1973) as R and lme4 apply it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from hiermodels.data.formula import group_means, limits, syntax
 from hiermodels.data.formula.functions import Variable, variable
 from hiermodels.data.formula.syntax import Node, quote
+from hiermodels.data.query import SCALES, ZERO
 from hiermodels.errors import DataError
 
 # The variables that are multiplied. The intercept has none.
@@ -18,7 +19,15 @@ _ADDITIONS = {
     "trials": "Give family='binomial' and the column as trials=.",
     "se": "Give the column as se=.",
     "rate": "Give the column as exposure=.",
+    "weights": "Give the column as weights=.",
+    "cens": "Write Surv(time, event), or give a column of the words left, right and none as censored=.",
 }
+_PAIRS = {
+    "cbind": "Expected cbind(successes, failures).",
+    "Surv": "Expected Surv(time, event). For censoring on the left, use censored=. Intervals are not supported.",
+}
+# What brms and glmmTMB call them.
+_OTHER_NAMES = dict.fromkeys(("zi", "hu", "ziformula"), ZERO) | dict.fromkeys(("phi", "shape", "disp"), "dispersion")
 
 
 class GroupTerm(NamedTuple):
@@ -38,6 +47,8 @@ class Formula:
         outcome, failures: The left side is the outcome alone, or cbind() of the two.
         is_factor: Whether the outcome was written as factor(y).
         means: Each group_mean(), by the name of the column that stands for it.
+        event: Under Surv(time, event), what is 1 for an event and 0 for a time that is censored on the right.
+        further: The formulas after the semicolons, by what they predict. That of a scale comes first.
     """
 
     outcome: Variable
@@ -47,10 +58,13 @@ class Formula:
     fixed: tuple[Term, ...]
     offsets: tuple[Variable, ...]
     groups: tuple[GroupTerm, ...]
+    event: Variable | None = None
+    further: dict[str, "Formula"] = field(default_factory=dict)
 
     @property
     def predictors(self) -> list[Variable]:
         terms = [*self.fixed, *(term for group in self.groups for term in group.terms), self.offsets]
+        terms += [tuple(own.predictors) for own in self.further.values()]
         return list(dict.fromkeys(own for term in terms for own in term))
 
     @property
@@ -60,11 +74,13 @@ class Formula:
 
     @property
     def outcome_columns(self) -> list[str]:
-        return list(dict.fromkeys(self.outcome.columns + (self.failures.columns if self.failures else [])))
+        variables = filter(None, (self.outcome, self.failures, self.event))
+        return list(dict.fromkeys(name for own in variables for name in own.columns))
 
     @property
     def grouping_columns(self) -> list[str]:
-        return list(dict.fromkeys(name for group in self.groups for name in group.columns))
+        groups = [group for own in (self, *self.further.values()) for group in own.groups]
+        return list(dict.fromkeys(name for group in groups for name in group.columns))
 
     @property
     def factors(self) -> list[list[GroupTerm]]:
@@ -90,31 +106,20 @@ def expand(text: str) -> Formula:
 
 @lru_cache(maxsize=32)
 def _expand(text: str) -> Formula:
-    left, right = syntax.parse(text)
-    if right.kind == "bar":
-        raise right.error(f"A group term needs its own parentheses, as in {syntax.EXAMPLE!r}.")
+    (left, right), *others = syntax.parse(text)
     means: dict[str, group_means.GroupMean] = {}
-    left, right = left.unwrapped(), group_means.extracted(right, means)
-    is_pair = left.kind == "call" and left.value == "cbind"
-    if is_pair and len(left.parts) != 2:
-        raise left.error("Expected cbind(successes, failures).")
-    outcomes = [_outcome(part.unwrapped()) for part in (left.parts if is_pair else [left])]
+    left, algebra = left.unwrapped(), _Algebra()
+    pair = left.value if left.kind == "call" and left.value in _PAIRS else None
+    if pair and (len(left.parts) != 2 or any(part.kind == "keyword" for part in left.parts)):
+        raise left.error(_PAIRS[pair])
+    outcomes = [_outcome(part.unwrapped()) for part in (left.parts if pair else [left])]
     is_factor = outcomes[0].function == "category"
-    outcome, algebra = variable(outcomes[0].argument) if is_factor else outcomes[0], _Algebra()
-    plain, offsets, bars = [], [], []
-    for sign, node in _summands(right):
-        is_offset = node.kind == "call" and node.value == "offset"
-        if sign == "+" and is_offset:
-            offsets.append(variable(node))
-        elif sign == "+" and node.kind == "bar":
-            bars.append(node)
-        else:
-            plain.append((sign, node))
-    fixed = algebra.model(plain)
-    groups = [group for bar in bars for group in _group_terms(bar, algebra)]
+    outcome = variable(outcomes[0].argument) if is_factor else outcomes[0]
     formula = Formula(
-        outcome, outcomes[1] if is_pair else None, is_factor, means, fixed, tuple(dict.fromkeys(offsets)), tuple(groups)
+        outcome, outcomes[1] if pair == "cbind" else None, is_factor, means, *_side(right, means, algebra)
     )
+    further = _further(formula, others, algebra)
+    formula, groups = replace(formula, event=outcomes[1] if pair == "Surv" else None, further=further), formula.groups
     if not groups:
         raise DataError(
             "The formula has no group term. Add one, such as + (1 | school), for the column that groups the rows. "
@@ -129,6 +134,48 @@ def _expand(text: str) -> Formula:
     if outcome in formula.variables_read:
         raise left.error(f"{outcome.name!r} is the outcome, so it cannot also be a predictor.")
     return formula
+
+
+def _side(
+    right: Node, means: dict[str, group_means.GroupMean], algebra: "_Algebra"
+) -> tuple[tuple[Term, ...], tuple[Variable, ...], tuple[GroupTerm, ...]]:
+    """The fixed terms, the offsets and the group terms."""
+    if right.kind == "bar":
+        raise right.error(f"A group term needs its own parentheses, as in {syntax.EXAMPLE!r}.")
+    plain, offsets, bars = [], [], []
+    for sign, node in _summands(group_means.extracted(right, means)):
+        is_offset = node.kind == "call" and node.value == "offset"
+        if sign == "+" and is_offset:
+            offsets.append(variable(node))
+        elif sign == "+" and node.kind == "bar":
+            bars.append(node)
+        else:
+            plain.append((sign, node))
+    fixed = algebra.model(plain)
+    return fixed, tuple(dict.fromkeys(offsets)), tuple(group for bar in bars for group in _group_terms(bar, algebra))
+
+
+def _further(main: Formula, sides: Iterable[tuple[Node, Node]], algebra: "_Algebra") -> dict[str, Formula]:
+    found: dict[str, Formula] = {}
+    for left, right in sides:
+        name = left.value if left.kind == "name" else ""
+        if name not in (ZERO, *SCALES):
+            advice = f" For {name}, write {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else ""
+            raise left.error(f"After ';' comes zero, sigma or dispersion. A model has one outcome.{advice}")
+        if name in found:
+            raise left.error(f"There is already a formula for {name}.")
+        found[name] = own = Formula(main.outcome, None, False, main.means, *_side(right, main.means, algebra))
+        if own.offsets:
+            raise own.offsets[0].node.error(f"The formula for {name} takes no offset. Give it as a term.")
+        if () not in own.fixed and (name != ZERO or not own.fixed):
+            raise right.error(f"The formula for {name} needs its intercept. Leave out the 0 or the -1.")
+    # "sigma ~ 1" is the model that has no such formula.
+    kept = [
+        name
+        for name in (*SCALES, ZERO)
+        if name in found and (name == ZERO or found[name].fixed[1:] or found[name].groups)
+    ]
+    return {name: found[name] for name in kept}
 
 
 def _outcome(node: Node) -> Variable:

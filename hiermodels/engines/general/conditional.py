@@ -7,15 +7,17 @@ integrated out. A level of another factor is scored by a normal stand-in for its
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from hiermodels.data.query import Pick, Query
+from hiermodels.data.query import ZERO, Pick, Query
 from hiermodels.engines.base import Conditional, Score
 from hiermodels.engines.general import quadrature, tails
 from hiermodels.engines.general.integrator import LEVEL_EFFECTS, GeneralIntegrator
 from hiermodels.engines.general.layout import TERMS, Place
+from hiermodels.families.additions import ZERO_LOGIT
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
 
@@ -54,18 +56,37 @@ class GeneralConditional(Conditional):
             return np.empty((len(points[TERMS]), 0, place.effects))
         return self.integrator.draw_levels(seen, self.layout.spreads(points), points[TERMS], rng)
 
-    def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
-        spreads, total = self.layout.spreads(points), self.layout.centre(points, query)
+    def _predictors(self, points: Points, query: Query, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The main one, under an empty name, and any further ones. A query of effects alone has them all in the first."""
+        layout, spreads = self.layout, self.layout.spreads(points)
+        found = {"": layout.centre(points, query)}
+        if query.further is not None:
+            found |= layout.further.of_rows(points[TERMS][:, layout.further_terms], query.further)
         for name, pick in query.picks.items():
             place, (levels, which) = self._places[name], np.unique(pick.levels, return_inverse=True)
-            seen = levels[levels < place.levels]
+            seen, total = levels[levels < place.levels], found.get(place.factor.predictor, found[""])
             effects = self._seen_effects(place, seen, points, rng)
             if len(seen) < len(levels):
                 unseen = self.shape.draw(rng, (len(total), len(levels) - len(seen), place.effects))
                 effects = np.concatenate([effects, unseen @ place.roots(spreads).mT], axis=1)
-            for k, weights in enumerate((pick.weights @ self.layout.population.basis[name]).T):
+            for k, weights in enumerate((pick.weights @ layout.population.basis[name]).T):
                 total += effects[:, which, k] * weights
-        return self.layout.family.link.inverse(total) if query.natural else total
+        return found
+
+    def predictors(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
+        found, scale = self._predictors(points, query, rng), self.layout.family.scale
+        by_row = {ZERO_LOGIT: found[ZERO]} if ZERO in found else {}
+        if scale in found:
+            by_row[scale] = points[self.layout.own_names[0]][:, None] * np.exp(found[scale])
+        return points | by_row, found[""]
+
+    def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
+        family, (points, eta) = self.layout.family, self.predictors(points, query, rng)
+        return family.expected(points, family.link.inverse(eta)) if query.natural else eta
+
+    def draw_rows(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
+        points, eta = self.predictors(points, query, rng)
+        return points, self.layout.family.link.inverse(eta)
 
     def _asked(self, groups: Query) -> tuple[Place, Pick, np.ndarray]:
         """The factor that is asked about, its levels, and the weights on its effects in their basis."""
@@ -83,9 +104,7 @@ class GeneralConditional(Conditional):
             if not self.layout.by_level:
                 terms = terms.copy()
                 terms[:, place.terms] = 0
-            integrand = quadrature.Integrand(
-                asked.rows, asked.predictor(terms), place.stacked_roots(spreads), self.layout.own(spreads)
-            )
+            integrand = replace(asked.integrand(spreads, terms), root=place.stacked_roots(spreads))
             return quadrature.integrate(integrand, self.shape, depth)
 
         return integrate, len(asked.rows) + (4 if self.shape.freedom == np.inf else 40) * place.effects**2 * len(levels)
@@ -114,11 +133,17 @@ class GeneralConditional(Conditional):
         by_level, by_pair = _summer(codes, place.levels), _summer(pair_codes, len(pairs))
         by_largest, pairs_by_level = _summer(rows.codes, rows.levels), _summer(pairs % place.levels, place.levels)
 
+        def derivatives(integrals: quadrature.Integrals) -> tuple[np.ndarray, np.ndarray]:
+            if not place.factor.predictor:
+                return integrals.rough_derivatives()
+            k = layout.family.further.index(place.factor.predictor)
+            return integrals.further_scores()[k], integrals.row_curvatures()[..., 1 + k, 1 + k]
+
         def stand_ins(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
             integrals = quadrature.integrate(part.integrand(spreads, terms), self.shape, SCORING_DEPTH)
-            scores, weights = (x.T[..., None] for x in integrals.rough_derivatives())
+            scores, weights = (x.T[..., None] for x in derivatives(integrals))
             information = by_level(weights[..., None] * (columns[:, :, None] * columns[:, None])[:, None])
-            if layout.by_level:
+            if layout.by_level and not place.factor.predictor:
                 # The largest factor's effects are eliminated.
                 roots = layout.largest.roots(spreads)
                 shared = roots.mT @ by_pair(weights[..., None] * (own[:, :, None] * columns[:, None])[:, None])
@@ -174,7 +199,7 @@ class GeneralConditional(Conditional):
         """A level's own effects are integrated out, so ``included`` makes no difference."""
         (place, pick, weights), at = self._asked(groups), (self.layout.spreads(points), points[TERMS])
         on_intercept = dict(zip(place.factor.effects, pick.weights[0], strict=True)).get("1", 0) != 0
-        by_total = on_intercept and not (whole and place.effects > 1)
+        by_total = self.layout.family.has_total and on_intercept and not (whole and place.effects > 1)
         if place is self.layout.largest and (by_total or place.effects == 1):
             integrate, cost = self._integrator_of(pick.levels)
 

@@ -11,6 +11,8 @@ from hiermodels.maths import newton
 DEPTH = 17.0
 # In sds: the step of a difference in the spreads, and the gradient at which the search stops.
 STEP, TOLERANCE = 0.01, 3e-4
+# As a share of its estimate.
+LEAST_GAP = 1e-3
 
 
 def _log_volume(here: Local) -> float:
@@ -49,7 +51,12 @@ def _with_sampling_errors(here: Local, shifts: np.ndarray) -> np.ndarray:
     curvature = np.array([here.moved(-axis / 4).gradient - here.moved(axis / 4).gradient for axis in axes]) @ axes.T
     along_axes = np.linalg.solve(axes[:, count:].T, shifts[:, count:].T)
     root = np.linalg.cholesky(np.linalg.inv(curvature + curvature.T) + along_axes @ along_axes.T)
-    return here.terms + newton.normal_scores(len(root)) @ root.T @ axes
+    errors = newton.normal_scores(len(root)) @ root.T @ axes
+    if here.layout.further.is_logged:
+        # It is the thresholds that are normal, and not the logs of their gaps.
+        own = here.layout.further_terms
+        errors[:, own] = np.log(np.maximum(1 + errors[:, own], LEAST_GAP))
+    return here.terms + errors
 
 
 class _Profile:
@@ -91,7 +98,11 @@ class _Profile:
     def maximum(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By BFGS, in coordinates that are roughly in sds. It returns their basis too."""
         here = self.solved(start)
-        basis = newton.inverse_curvature_root(lambda x: self.near(here, x), start, 0.1 * np.eye(len(start)), STEP)
+        # The family's own parameters come first. A scale may be in any unit.
+        sizes = np.where(np.arange(len(start)) < len(self.layout.own_names), start, 1)
+        basis = np.diag(sizes) @ newton.inverse_curvature_root(
+            lambda x: self.near(here, x * sizes), start / sizes, 0.1 * np.eye(len(start)), STEP
+        )
 
         def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
             here = self.solved(x := start + basis @ z)
@@ -109,13 +120,18 @@ def maximum_likelihood(start: Local, with_errors: bool) -> tuple[np.ndarray, np.
     """The spreads, and one or many rows of terms."""
     profile = _Profile(start)
     x, basis = profile.maximum(start.spreads[profile.free])
-    for index in np.flatnonzero(np.abs(x) < 0.01):
+    units = np.append(start.layout.own_units, np.ones(len(x)))[: len(x)]
+    for index in np.flatnonzero(np.abs(x) < 0.01 * units):
         zeroed = np.where(np.arange(len(x)) == index, 0, x)
         at_zero, at_best = profile(np.array([zeroed, x]))
         x = zeroed if at_zero > at_best - 1e-6 else x
     here = _with_volume(profile.solved(x))
     if not with_errors:
         return profile.spreads(x), here.terms
-    steps = newton.inverse_curvature_root(profile, x, basis, STEP).T / 4
+    steps = (
+        units
+        * newton.inverse_curvature_root(lambda y: profile(y * units), x / units, basis / units[:, None], STEP).T
+        / 4
+    )
     shifts = np.array([profile.solved(x + step).terms - profile.solved(x - step).terms for step in steps]) * 2
     return profile.spreads(x), _with_sampling_errors(here, shifts)

@@ -16,6 +16,7 @@ from hiermodels.engines.general.level_sums import level_sums
 from hiermodels.engines.general.stand_ins import Located, heavy_tailed_nodes
 from hiermodels.graphs.ops import affine, from_standard_normal
 from hiermodels.maths import small
+from hiermodels.maths.elementary import exp
 from hiermodels.populations.shapes import Shape
 
 type Variables = Mapping[str, Any]
@@ -41,7 +42,7 @@ class DensityGraph:
 
     def __init__(self, layout: TermLayout, values: Variables, inputs: Variables) -> None:
         self.layout, self.family, self.inputs = layout, layout.family, inputs
-        self.own, roots = [values[name] for name in self.family.priors], self._roots(values)
+        self.own, roots = [values[name] for name in layout.own_names], self._roots(values)
         self.root: small.Matrix = roots[0] if layout.by_level else []
         joint_roots = roots[1:] if layout.by_level else roots
         if "centre" in inputs:
@@ -57,6 +58,16 @@ class DensityGraph:
             self.log_prior += log_normal_density(root, effects).sum()
         distances = affine(inputs, "prior_distances", self.terms)
         self.log_prior += coefficient_priors.of_distances(distances, inputs["prior_freedom"])
+        self.further = self._further(slice(bounds[len(joint_roots)], bounds[-1])) if self.family.further else []
+
+    def _further(self, own: slice) -> list[Any]:
+        """The further predictors. Their ``own`` terms add to the prior, as in ``TermLayout.log_prior``."""
+        further, terms = self.layout.further, self.terms
+        inputs = further.inputs(terms, own, exp)
+        cut_inputs = pt.concatenate([inputs, terms[own.stop :]]) if further.is_logged else terms
+        self.log_prior += further.latent.log_density(affine(self.inputs, "cut_points", cut_inputs)).sum()
+        self.log_prior += terms[own].sum() if further.is_logged else 0
+        return [affine(self.inputs, f"further_{k}", inputs) for k in range(len(self.family.further))]
 
     def _roots(self, values: Variables) -> list[small.Matrix]:
         roots, sds = [], iter(range(sum(place.effects for place in self.layout.places)))
@@ -96,7 +107,7 @@ class DensityGraph:
         return small.apply(self.root, u), log_density.sum()
 
     def _normalisers(self) -> Any:
-        if not self.own:
+        if self.family.log_normaliser is None:
             return 0
         return (self.inputs["tallies"] * self.family.log_normaliser(self.inputs["outcomes"], self.own)).sum()
 
@@ -104,7 +115,8 @@ class DensityGraph:
         """With every effect sampled."""
         inputs, (effects, log_prior) = self.inputs, self._sampled_effects()
         eta = affine(inputs, "predictor", pt.concatenate([*effects, self.terms]))
-        rows = inputs["repeats"] * self.family.log_density(inputs["outcome"], inputs["size"], eta, self.own)
+        further = self.further[:1] + self.further[-1:]
+        rows = inputs["repeats"] * self.family.density()(inputs["outcome"], inputs["size"], eta, self.own, further)
         return self.log_prior + log_prior + rows.sum() + self._normalisers()
 
     def tabulated(self) -> Any:
@@ -126,5 +138,7 @@ class DensityGraph:
         else:
             u, log_weights = Located.at(self.root, information, score).effects(nodes)
         eta, log_weights = affine(inputs, "predictor", self.terms), log_weights + inputs["log_weights"]
-        of_rows = level_sums(self.family, eta, small.apply(self.root, u), log_weights, self.own, inputs)
+        of_rows = level_sums(
+            self.family, [eta, *self.further], small.apply(self.root, u), log_weights, self.own, inputs
+        )
         return self.log_prior + of_rows + self._normalisers()

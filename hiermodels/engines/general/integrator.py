@@ -138,8 +138,9 @@ class GeneralIntegrator(Integrator):
                 exact = self._of_rows(probes, routes.REFERENCE_DEPTH)
                 # Under heavy tails the probes are further from the posterior, so they get a margin.
                 tolerance = TOLERANCE / (8 if self.has_rival_centres else 1)
+                sharpness = self._middle.point.integrals.integrand.sharpness
                 for count in routes.NODE_COUNTS[: None if layout.by_level == 1 else 5]:
-                    summed = routes.Summed(layout, stand_ins, self.shape, count)
+                    summed = routes.Summed(layout, stand_ins, self.shape, count, sharpness)
                     if np.std(summed.log_likelihood(probes.spreads, probes.terms) - exact) < tolerance:
                         break
                 return summed
@@ -190,7 +191,7 @@ class GeneralIntegrator(Integrator):
             if at.level_effects is None:
                 return quadrature.integrate(integrand, self.shape, depth).log_likelihood.sum(axis=1)
             eta = rows.with_effects(integrand.eta, np.moveaxis(at.level_effects[some], -1, 0)[:, None])
-            return rows.log_densities(eta, integrand.own)[0].sum(axis=1)
+            return integrand.log_densities(eta)[0].sum(axis=1)
 
         return self._in_pieces(evaluate, len(at.terms), len(rows))
 
@@ -223,13 +224,15 @@ class GeneralIntegrator(Integrator):
     # The graph
 
     def graph_structure(self) -> Hashable:
-        return type(self.route).__name__, self.layout.family.name, self.shape, self.population.structure()
+        return type(self.route).__name__, self.layout.family.variant, self.shape, self.population.structure()
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         layout, inputs = self.layout, self.whitening.graph_inputs() | self.route.graph_inputs()
         table = layout.coefficient_priors.table
         inputs |= {"prior_freedom": table[:, 0]} | Affine.of(table[:, 2:], table[:, 1]).graph_inputs("prior_distances")
-        inputs["term_bounds"] = np.array([*(place.first_term for place in layout.joint), layout.joint_effects])
+        starts = *(place.first_term for place in layout.joint), layout.joint_effects, layout.main_terms.start
+        inputs["term_bounds"] = np.array(starts)
+        inputs |= layout.further.cut_points.graph_inputs("cut_points") if layout.family.further else {}
         inputs["sds"] = np.concatenate([self.population.sds[place.factor.name] for place in layout.places])
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
 
@@ -241,8 +244,9 @@ class GeneralIntegrator(Integrator):
     # Points
 
     def _with_terms(self, values: Points, terms: np.ndarray) -> Points:
-        coefficients = dict(zip(self.parameters.coefficients, self.layout.coefficients(terms).T, strict=True))
-        return coefficients | values | self.population.reported(values) | {TERMS: terms}
+        layout, (further, coefficients) = self.layout, self.layout.reported(terms)
+        named = dict(zip((*layout.further.names, *layout.priors), (*further.T, *coefficients.T), strict=True))
+        return named | values | self.population.reported(values) | layout.own_reported(values, further) | {TERMS: terms}
 
     def derive(self, values: Points) -> Points:
         at = self._unknowns(values)
@@ -271,10 +275,14 @@ class GeneralIntegrator(Integrator):
 
     def fixed(self, hyperparameters: Mapping[str, float]) -> Points:
         layout, terms = self.layout, np.zeros(self.layout.size)
-        coefficients = [hyperparameters[name] for name in self.parameters.coefficients]
-        terms[layout.joint_effects :] = np.linalg.solve(layout.to_user, coefficients)
+        further = np.array([hyperparameters[name] for name in layout.further.names], float)
+        coefficients = np.array([hyperparameters.get(name, 0) for name in layout.priors], float)
+        terms[layout.joint_effects :] = layout.from_reported(further, coefficients)
         values = self.population.from_reported(hyperparameters) | {"free": np.empty((1, 0))}
-        values |= {name: np.array([hyperparameters[name]], float) for name in layout.family.priors}
+        own = layout.family.from_reported(hyperparameters)
+        if layout.family.scale:
+            own[layout.family.scale] /= layout.further.to_zero(further[None])[0]
+        values |= {name: np.array([x], float) for name, x in zip(layout.own_names, own.values(), strict=True)}
         return self._fixed_at(values, self._at_mode(values, terms).terms)
 
     def maximum_likelihood(self, with_errors: bool = False) -> Points:
@@ -282,14 +290,14 @@ class GeneralIntegrator(Integrator):
         if unbounded := separation.separated(layout.regression, layout.family):
             raise DataError(
                 f"The likelihood has no maximum: it keeps rising as the coefficients {listing(unbounded)} grow, since "
-                "they separate the rows with events from those without. Use fit(), whose priors keep them finite."
+                f"they separate {layout.family.split}. Use fit(), whose priors keep them finite."
             )
         with np.errstate(all="ignore"):
             start = replace(self._middle.point, population=self.shape)
             spreads, terms = estimate.maximum_likelihood(start, with_errors)
         values = self.population.from_roots({place.factor.name: place.roots(spreads[None]) for place in layout.places})
-        own = np.maximum(np.abs(layout.own(spreads)), mode.LEAST_SPREAD)
-        return self._fixed_at(values | dict(zip(layout.family.priors, own[:, None], strict=True)), terms)
+        own = np.maximum(np.abs(layout.own(spreads)), mode.LEAST_SPREAD * layout.own_units)
+        return self._fixed_at(values | dict(zip(layout.own_names, own[:, None], strict=True)), terms)
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
         """Copies of a fixed point get draws of the joint effects, from the normal approximation at their mode."""
@@ -334,17 +342,18 @@ class GeneralIntegrator(Integrator):
         return None if effects is None else effects @ np.linalg.inv(self.population.basis[factor.name]).T
 
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
-        """The "coefficients", and for each sampled factor its "effects|name" with shape (points, levels, effects)."""
+        """The "coefficients", any "further" ones or thresholds, and for each sampled factor its "effects|name"."""
         at, basis = self._unknowns(self.parameters.constrain(u)), self.population.basis
         effects = {place.factor.name: place.of(at.terms) for place in self.layout.joint}
         effects |= {} if at.level_effects is None else {self.layout.largest.factor.name: at.level_effects}
         named = {f"effects|{name}": values @ basis[name].T for name, values in effects.items()}
-        return {"coefficients": self.layout.coefficients(at.terms), **named}
+        further, coefficients = self.layout.reported(at.terms)
+        return {"coefficients": coefficients, **named} | ({"further": further} if further.size else {})
 
     def free_from_named(self, u: np.ndarray, named: Mapping[str, np.ndarray]) -> np.ndarray:
         layout, spreads = self.layout, self.layout.spreads(self.parameters.constrain(u))
         parts: list[Any] = [self._saved_effects(place, named) for place in layout.joint]
-        parts.append(named["coefficients"] @ np.linalg.inv(layout.to_user).T)
+        parts.append(layout.from_reported(named.get("further", np.empty((len(u), 0))), named["coefficients"]))
         terms = np.hstack([part.reshape(len(u), -1) for part in parts])
         free = self.whitening.whitened(spreads, terms)
         if not self._samples_levels:

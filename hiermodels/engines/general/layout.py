@@ -2,9 +2,9 @@
 
 Given everything else, the levels of the largest factor are independent, so they are handled one by one if each has one
 or two effects. The *terms* are all the other unknowns: the other effects, factor by factor from the largest and level
-by level, and then the coefficients. Effects are in their population's basis, and coefficients are for centred and
-scaled columns. The *spreads* are the entries of every factor's Cholesky factor, row by row from the largest, and then
-the family's own parameters.
+by level, then those of ``further.py``, and then the coefficients. Effects are in their population's basis, and
+coefficients are for centred and scaled columns. The *spreads* are the entries of every factor's Cholesky factor, row by
+row from the largest, and then the family's own parameters.
 """
 
 import copy
@@ -13,12 +13,13 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from hiermodels.data.query import Query
 from hiermodels.data.regression import INTERCEPT, Factor, Regression
 from hiermodels.engines.coefficient_priors import CoefficientPriors
 from hiermodels.engines.general import rows
+from hiermodels.engines.general.further import Further, centring
 from hiermodels.engines.general.quadrature import Integrand
 from hiermodels.errors import DataError
 from hiermodels.families.base import Family
@@ -26,7 +27,7 @@ from hiermodels.maths import arrays, small
 from hiermodels.maths.affine import Affine
 from hiermodels.maths.elementary import log
 from hiermodels.parameters import Points
-from hiermodels.populations.correlated import CorrelatedNormal, column_sds
+from hiermodels.populations.correlated import CENTRED, CorrelatedNormal
 from hiermodels.priors import Prior
 
 TERMS = "[terms]"
@@ -80,29 +81,38 @@ def _check_size(places: list[Place]) -> None:
         if total > limit:
             names = " and ".join(repr(place.factor.name) for place in some)
             raise DataError(
-                f"The {total:,} effects of {names} are past the limit of {limit:,} {kind} effects for counts. "
+                f"The {total:,} effects of {names} are past the limit of {limit:,} {kind} effects. "
                 f"Only the factor with the most levels has no limit, if it has at most {MOST_BY_LEVEL} effects a "
                 "level. Drop a term, merge levels, or fit parts of the data apart."
             )
 
 
 class TermLayout:
-    """``priors`` has one for each coefficient.
+    """``priors`` has one for each main coefficient. ``unit`` is a usual size for a change in the main predictor.
 
     Attributes:
         places: Of every factor, from the largest. ``joint`` are those whose effects are terms.
         by_level: The number of effects of a level that are handled on their own: the largest factor's, or none.
         joint_effects, size: How many of the terms are effects, and how many there are in all.
-        to_user: The matrix that takes the last terms to the coefficients as reported.
+        further_terms, main_terms: Where the rest of them lie.
+        to_user: The matrix that takes the main terms to their coefficients.
+        own_names: The family's own parameters as they are sampled. A scale is that at the means of its columns.
     """
 
     def __init__(
-        self, regression: Regression, family: Family, population: CorrelatedNormal, priors: Mapping[str, Prior]
+        self,
+        regression: Regression,
+        family: Family,
+        population: CorrelatedNormal,
+        priors: Mapping[str, Prior],
+        further: Further,
+        unit: float,
     ) -> None:
         self.regression, self.family, self.population, self.priors = regression, family, population, priors
+        self.further, self.unit = further, unit
         self.places: list[Place] = []
         spreads = terms = 0
-        for factor in sorted(regression.factors, key=lambda factor: -len(factor.labels)):
+        for factor in sorted(regression.factors, key=lambda factor: (bool(factor.predictor), -len(factor.labels))):
             levels, effects = len(factor.labels), len(factor.effects)
             is_joint = bool(self.places) or effects > MOST_BY_LEVEL
             self.places.append(Place(factor, levels, effects, spreads, terms if is_joint else -1))
@@ -110,13 +120,18 @@ class TermLayout:
         _check_size(self.places)
         self.largest, self.joint = self.places[0], [place for place in self.places if place.first_term >= 0]
         self.by_level = 0 if self.largest.first_term >= 0 else self.largest.effects
-        self.first_own, self.joint_effects, self.size = spreads, terms, terms + len(regression.coefficients)
+        self.first_own, self.joint_effects = spreads, terms
+        self.further_terms, self.size = slice(terms, terms + further.size), terms + further.size + len(priors)
+        self.main_terms = slice(self.further_terms.stop, self.size)
+        self.own_names = [
+            name + CENTRED * bool(name == family.scale and further.origin.any()) for name in family.priors
+        ]
+        self.own_units = np.array([unit if name == family.scale else 1.0 for name in family.priors])
 
-        sds = column_sds(regression.columns)
-        self.to_user = np.diag(1 / sds)
-        if regression.coefficients[:1] == (INTERCEPT,):
-            self.to_user[0, 1:] = -regression.columns[:, 1:].mean(axis=0) / sds[1:]
-        self.coefficient_priors = CoefficientPriors(list(priors.values()), self.to_user)
+        self.to_user = unit * centring(regression.columns, regression.coefficients[:1] == (INTERCEPT,))
+        self.coefficient_priors = CoefficientPriors(
+            [*further.term_priors, *priors.values()], linalg.block_diag(further.to_user, self.to_user)
+        )
 
     # The rows
 
@@ -132,16 +147,54 @@ class TermLayout:
         """A factor's, in its population's basis, for the merged rows."""
         return place.factor.columns[self.merged.source] @ self.population.basis[place.factor.name]
 
-    @cached_property
-    def predictor(self) -> Affine:
-        """From the terms to each row's linear predictor, without the effects that are handled by level."""
+    def _effect_columns(self, predictor: str) -> sparse.csr_array:
+        """A column for each term before the main ones."""
         source = self.merged.source
-        effects = sparse.csr_array((len(source), self.joint_effects))
-        for place in self.joint:
+        effects = sparse.csr_array((len(source), self.main_terms.start))
+        for place in (place for place in self.joint if place.factor.predictor == predictor):
             places = place.first_term + place.factor.codes[source, None] * place.effects + np.arange(place.effects)
             entries = self.columns(place).ravel(), places.ravel(), place.effects * np.arange(len(source) + 1)
             effects += sparse.csr_array(entries, effects.shape)
-        return Affine(self.merged.offset, (self.to_user.T @ self.regression.columns[source].T).T, effects)
+        return effects
+
+    @cached_property
+    def predictor(self) -> Affine:
+        """From the terms to each row's linear predictor, without the effects that are handled by level."""
+        dense = (self.to_user.T @ self.regression.columns[self.merged.source].T).T
+        return Affine(self.merged.offset, dense, self._effect_columns(""))
+
+    @cached_property
+    def further_predictors(self) -> list[Affine]:
+        """From ``Further.inputs``."""
+        starts = {name: self.joint_effects + place.start for name, place in self.further.places.items()}
+        effects = {name: self._effect_columns(name)[:, :start] for name, start in starts.items()}
+        return self.further.predictors(self.merged.source, self.rows.outcome, effects)
+
+    def further_values(self, terms: np.ndarray) -> np.ndarray:
+        """With shape (points, further predictors, rows)."""
+        inputs = self.further.inputs(terms, self.further_terms)
+        found = [predictor(inputs) for predictor in self.further_predictors]
+        return np.stack(found, axis=1) if found else np.empty((len(terms), 0, len(self.rows)))
+
+    @cached_property
+    def _further_matrices(self) -> list[sparse.csr_array]:
+        return [predictor.matrix() for predictor in self.further_predictors]
+
+    def further_designs(self, terms: np.ndarray) -> list[sparse.csr_array]:
+        """The derivatives of each further predictor in the terms, at one point."""
+        if self.further.is_logged:
+            rates, first = np.exp(terms[self.further_terms]), self.joint_effects
+        else:
+            rates, first = np.ones(self.main_terms.start), 0
+        inputs = sparse.diags_array(rates, offsets=first, shape=(len(rates), self.size), format="csr")
+        return [matrix @ inputs for matrix in self._further_matrices]
+
+    def cut_inputs(self, terms: np.ndarray) -> np.ndarray:
+        """What ``Further.cut_points`` takes."""
+        inputs = terms[..., self.joint_effects :].copy()
+        if self.further.is_logged:
+            inputs[..., : self.further.size] = np.exp(terms[..., self.further_terms])
+        return inputs
 
     @cached_property
     def design(self) -> sparse.csr_array:
@@ -156,7 +209,7 @@ class TermLayout:
     def spreads(self, values: Points) -> np.ndarray:
         roots, count = self.population.roots(values), len(values["free"])
         entries = [roots[place.factor.name].reshape(count, -1) for place in self.places]
-        return np.column_stack([*entries, *(values[name] for name in self.family.priors)])
+        return np.column_stack([*entries, *(values[name] for name in self.own_names)])
 
     def own(self, spreads: np.ndarray) -> np.ndarray:
         """The family's own parameters."""
@@ -167,18 +220,36 @@ class TermLayout:
         return self.largest.stacked_roots(spreads)[: self.by_level, : self.by_level]
 
     def integrand(self, spreads: np.ndarray, terms: np.ndarray) -> Integrand:
-        return Integrand(self.rows, self.predictor(terms), self.level_roots(spreads), self.own(spreads))
+        predictors = self.predictor(terms), self.further_values(terms)
+        return Integrand(self.rows, *predictors, self.level_roots(spreads), self.own(spreads))
 
     def of_levels(self, levels: np.ndarray) -> Self:
         """With the ``rows`` and the ``predictor`` of these levels of the largest factor alone."""
         if np.array_equal(levels, np.arange(self.largest.levels)):
             return self
-        part = copy.copy(self)
-        part.rows, part.predictor = self.rows.of_levels(levels), self.predictor[self.rows.positions(levels)]
+        part, kept = copy.copy(self), self.rows.positions(levels)
+        part.rows, part.predictor = self.rows.of_levels(levels), self.predictor[kept]
+        part.further_predictors = [predictor[kept] for predictor in self.further_predictors]
         return part
 
+    def reported(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values of ``further.names``, and the main coefficients."""
+        return self.further.reported(terms[..., self.further_terms], terms[..., self.main_terms] @ self.to_user.T)
+
+    def own_reported(self, values: Points, further: np.ndarray) -> Points:
+        """The family's own parameters, from the sampled ones and the values of ``further.names``."""
+        own = {name: values[sampled] for name, sampled in zip(self.family.priors, self.own_names, strict=True)}
+        if self.family.scale:
+            own[self.family.scale] = own[self.family.scale] * self.further.to_zero(further)
+        return self.family.reported(own)
+
+    def from_reported(self, further: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The terms that are not effects."""
+        further, coefficients = self.further.from_reported(further, coefficients)
+        return np.hstack([further, coefficients @ np.linalg.inv(self.to_user).T])
+
     def coefficients(self, terms: np.ndarray) -> np.ndarray:
-        return terms[..., self.joint_effects :] @ self.to_user.T
+        return self.reported(terms)[1]
 
     def centre(self, points: Points, query: Query) -> np.ndarray:
         """The query on the link scale, without any group's effects."""
@@ -188,7 +259,9 @@ class TermLayout:
     def log_prior(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """The density of the terms at several points."""
         of_coefficients = self.coefficient_priors.log_density(terms[:, self.joint_effects :])
-        return of_coefficients + self.log_effect_prior(spreads, terms)
+        of_shares = self.further.latent.log_density(self.further.cut_points(self.cut_inputs(terms))).sum(axis=1)
+        log_jacobian = self.further.is_logged * terms[:, self.further_terms].sum(axis=1)
+        return of_coefficients + of_shares + log_jacobian + self.log_effect_prior(spreads, terms)
 
     def log_effect_prior(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
         parts: Sequence[np.ndarray] = [

@@ -30,17 +30,20 @@ HELPER = ANY_ORDER | {"forceinline": True, "_nrt": False}
 
 
 @register_jitable(**HELPER)
-def _lay_out(pairs: np.ndarray, rows: np.ndarray, eta: np.ndarray, effects: np.ndarray) -> None:
-    """The outcome, the size and the predictor for each pair of a level's rows and nodes."""
+def _lay_out(pairs: np.ndarray, rows: np.ndarray, predictors: np.ndarray, effects: np.ndarray) -> None:
+    """The outcome, the size and the predictors for each pair of a level's rows and nodes."""
     nodes = uint64(effects.shape[1])
-    for i in range(uint64(len(eta))):
-        outcome, size, column = rows[i, OUTCOME], rows[i, SIZE], rows[i, COLUMNS]
+    for i in range(uint64(len(rows))):
+        outcome, size, column, eta = rows[i, OUTCOME], rows[i, SIZE], rows[i, COLUMNS], predictors[i, 0]
         for k in range(nodes):
             pairs[0, i * nodes + k], pairs[1, i * nodes + k] = outcome, size
-            pairs[2, i * nodes + k] = eta[i] + column * effects[0, k]
+            pairs[2, i * nodes + k] = eta + column * effects[0, k]
         for a in range(1, len(effects)):
             for k in range(nodes):
                 pairs[2, i * nodes + k] += rows[i, COLUMNS + a] * effects[a, k]
+        for a in range(1, predictors.shape[1]):
+            for k in range(nodes):
+                pairs[2 + a, i * nodes + k] = predictors[i, a]
 
 
 @register_jitable(**HELPER)
@@ -74,12 +77,16 @@ def _normalise(weights: np.ndarray) -> float:
     return top + np.log(total)
 
 
-def _row_function(family: Family, own_count: int) -> Callable[..., Any]:
-    """From a row's outcome, size, predictor and ``own``: its log density, and the derivatives in the last two."""
+def _row_function(family: type[Family], own_count: int) -> Callable[..., Any]:
+    """From a row's outcome, size, predictor, two further ones and ``own``: its log density, and its derivatives.
+
+    Those are in the predictor, in each further one that the family has, and in ``own``.
+    """
     # Differentiated as tensors, since PyTensor's rule for its scalars gets a product such as x * x wrong.
-    outcome, size, eta, *own = tensors = [pt.dscalar() for _ in range(3 + own_count)]
-    value = family.log_density(outcome, size, eta, own)
-    gradient: Any = pytensor.grad(value, [eta, *own], disconnected_inputs="ignore")
+    outcome, size, eta, first, second, *own = tensors = [pt.dscalar() for _ in range(5 + own_count)]
+    further = [first, second][: len(family.further)]
+    value = family.density()(outcome, size, eta, own, further[:1] + further[-1:])
+    gradient: Any = pytensor.grad(value, [eta, *further, *own], disconnected_inputs="ignore")
     inputs = [ps.float64() for _ in tensors]
 
     @cache
@@ -93,43 +100,45 @@ def _row_function(family: Family, own_count: int) -> Callable[..., Any]:
 
 
 @cache
-def _kernel(family: Family, own_count: int) -> Callable[..., Any]:
-    row_function, has_own = _row_function(family, own_count), bool(family.priors)
+def _kernel(family: type[Family], own_count: int) -> Callable[..., Any]:
+    row_function, has_own, each = _row_function(family, own_count), bool(family.priors), 1 + len(family.further)
+    first, last = min(each + 1, 3), each + 1
 
     @register_jitable(**JIT, _nrt=False)
     def evaluate(results: Any, pairs: Any, count: int, own: Any) -> None:
         for m in range(count):
-            found = row_function(pairs[0, m], pairs[1, m], pairs[2, m], *own)
-            for part in range(2 + own_count):
+            found = row_function(pairs[0, m], pairs[1, m], pairs[2, m], pairs[first, m], pairs[last, m], *own)
+            for part in range(1 + each + own_count):
                 results[part, m] = found[part]
 
     @register_jitable(**JIT, _nrt=False)
     def sum_levels(inputs: Any, own: Any, gradients: Any, pairs: Any, results: Any) -> float:
         (eta, effects, rows, counts), (of_eta, of_effects, weights, of_own) = inputs, gradients
-        total, first = 0.0, 0
+        total, start = 0.0, 0
         for j in range(len(counts)):
-            end = first + int(counts[j])
-            _lay_out(pairs, rows[first:end], eta[first:end], effects[j])
-            evaluate(results, pairs, (end - first) * weights.shape[1], own)
-            _add_rows(weights[j], results[0], rows[first:end, REPEATS])
+            end = start + int(counts[j])
+            _lay_out(pairs, rows[start:end], eta[start:end], effects[j])
+            evaluate(results, pairs, (end - start) * weights.shape[1], own)
+            _add_rows(weights[j], results[0], rows[start:end, REPEATS])
             total += _normalise(weights[j])
-            for i in range(first, end):
-                of_eta[i] = rows[i, REPEATS] * _row_mean(results[1], i - first, weights[j])
+            for i in range(start, end):
+                for part in range(each):
+                    of_eta[i, part] = rows[i, REPEATS] * _row_mean(results[1 + part], i - start, weights[j])
                 for part in range(own_count if has_own else 0):
-                    of_own[part] += rows[i, REPEATS] * _row_mean(results[2 + part], i - first, weights[j])
+                    of_own[part] += rows[i, REPEATS] * _row_mean(results[1 + each + part], i - start, weights[j])
             for a in range(effects.shape[1]):
-                _add_rows(of_effects[j, a], results[1], rows[first:end, COLUMNS + effects.shape[1] + a])
+                _add_rows(of_effects[j, a], results[1], rows[start:end, COLUMNS + effects.shape[1] + a])
                 for k in range(weights.shape[1]):
                     of_effects[j, a, k] *= weights[j, k]
-            first = end
+            start = end
         return total
 
     def level_sums(eta: Any, effects: Any, log_weights: Any, own: Any, rows: Any, counts: Any, longest: Any) -> Any:
         """The sum, and then its gradient in each of the first four inputs."""
-        gradients = np.empty(len(eta)), np.zeros(effects.shape), log_weights.copy(), np.zeros(len(own))
+        gradients = np.empty(eta.shape), np.zeros(effects.shape), log_weights.copy(), np.zeros(len(own))
         room = int(longest[0]) * log_weights.shape[1]
         inputs = np.ascontiguousarray(eta), np.ascontiguousarray(effects), rows, counts
-        work = np.empty((3, room)), np.empty((2 + own_count, room))
+        work = np.empty((2 + each, room)), np.empty((1 + each + own_count, room))
         return (np.full(1, sum_levels(inputs, to_fixed_tuple(own, own_count), gradients, *work)), *gradients)
 
     return level_sums
@@ -140,12 +149,18 @@ def _backward(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
 
 
 def level_sums(
-    family: Family, eta: Any, effects: Sequence[Any], log_weights: Any, own: Sequence[Any], inputs: Mapping[str, Any]
+    family: Family,
+    predictors: Sequence[Any],
+    effects: Sequence[Any],
+    log_weights: Any,
+    own: Sequence[Any],
+    inputs: Mapping[str, Any],
 ) -> Any:
     """Each of ``effects``, and ``log_weights``, has shape (levels, nodes)."""
     # Numba has no use for an empty tuple, so a family with no parameters gets one that it ignores.
     own = own or [1.0]
-    step = ArrayLoop(_kernel(family, len(own)), [1, 1, 3, 2, 1], _backward)
-    step.variant = family.name
+    step = ArrayLoop(_kernel(type(family), len(own)), [1, 2, 3, 2, 1], _backward)
+    step.variant = repr(family.variant)
+    eta = pt.stack(predictors, axis=1)
     rows = inputs["rows"], inputs["counts"], inputs["longest"]
     return step(eta, pt.stack(effects, axis=1), log_weights, pt.stack(own).astype("float64"), *rows)[0].sum()

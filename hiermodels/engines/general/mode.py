@@ -4,9 +4,10 @@ The largest factor's own effects are integrated out. Gradients are exact. The cu
 squares, as in lme4 (Bates and others, 2015), with each row's weight averaged over its level's effects.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.sparse.linalg import SuperLU, splu
 from hiermodels.engines.general import quadrature
 from hiermodels.engines.general.layout import Place, TermLayout
 from hiermodels.engines.general.stand_ins import Located, StandIns
+from hiermodels.families.base import STEP
 from hiermodels.maths import arrays, newton
 from hiermodels.maths.affine import Affine
 from hiermodels.maths.matrices import block_diagonal
@@ -35,6 +37,11 @@ def _is_dense(matrix: sparse.csr_array) -> bool:
 def _in_order(matrix: sparse.csr_array) -> SuperLU:
     """Without pivoting: with the larger factors first, nested ones cause no fill."""
     return splu(matrix.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+
+
+def _weighted(design: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+    values = design.data * np.repeat(weights, np.diff(design.indptr))
+    return sparse.csr_array((values, design.indices, design.indptr), design.shape)
 
 
 def factorise(matrix: sparse.csr_array) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
@@ -85,9 +92,23 @@ class Local:
     def scores(self) -> np.ndarray:
         return self.integrals.derivatives[0][0]
 
+    @cached_property
+    def _curvatures(self) -> np.ndarray:
+        """Of each row, in its main predictor and then any further ones, with the rows along the last axis."""
+        weights = self.integrals.derivatives[1][0]
+        if not self.layout.family.further:
+            return weights[None, None]
+        curvatures = self.integrals.row_curvatures()[0].transpose(1, 2, 0)
+        curvatures[0, 0] = np.maximum(curvatures[0, 0], weights)
+        return curvatures
+
     @property
     def weights(self) -> np.ndarray:
-        return self.integrals.derivatives[1][0]
+        return self._curvatures[0, 0]
+
+    @cached_property
+    def _further_designs(self) -> list[sparse.csr_array]:
+        return self.layout.further_designs(self.terms) if self.layout.family.further else []
 
     @cached_property
     def value(self) -> float:
@@ -102,7 +123,15 @@ class Local:
         freedom, rows = table[:, 0], table[:, 2:]
         distance = table[:, 1] + rows @ self.terms[self.layout.joint_effects :]
         weights = (freedom + 1) / (freedom + distance**2)
-        return -(weights * distance) @ rows, rows.T @ (weights[:, None] * rows)
+        gradient, precision = -(weights * distance) @ rows, rows.T @ (weights[:, None] * rows)
+        if not (self.with_priors and len(self.layout.further.cut_points.offset)):
+            return gradient, precision
+        further, inputs = self.layout.further, self.layout.cut_inputs(self.terms)
+        is_logged = further.is_logged & (np.arange(len(inputs)) < further.size)
+        rows = further.cut_points.dense * np.where(is_logged, inputs, 1)
+        below, here, above = further.latent.log_density(further.cut_points(inputs[None]) + quadrature.SHIFTS[:, None])
+        gradient += (above - below) / (2 * STEP) @ rows + is_logged
+        return gradient, precision + (rows.T * (2 * here - below - above) / STEP**2) @ rows + np.diag(1.0 * is_logged)
 
     @property
     def coefficient_precision(self) -> np.ndarray:
@@ -111,6 +140,8 @@ class Local:
     @cached_property
     def gradient(self) -> np.ndarray:
         gradient = self.layout.design_transposed @ self.scores
+        if self._further_designs:
+            gradient += sum(map(operator.matmul, self.integrals.further_scores()[:, 0], self._further_designs))
         for place in self.layout.joint:
             gradient[place.terms] -= (place.of(self.terms) @ self.population_precision(place)).ravel()
         gradient[self.layout.joint_effects :] += self._coefficient_prior[0]
@@ -123,7 +154,10 @@ class Local:
         information = layout.rows.sum(weights * columns[:, None] * columns)
         at_zero = matrix @ (self.scores + weights * (matrix.T @ (self.root @ self.integrals.means[:, 0]).ravel()))
         coupling, predictor = matrix @ sparse.diags_array(-weights), layout.predictor
-        change = Affine(0 * at_zero, coupling @ predictor.dense, sparse.csr_array(coupling @ predictor.scattered))
+        scattered = coupling @ predictor.scattered
+        for own, design in zip(self._curvatures[0, 1:], self._further_designs, strict=True):
+            scattered -= matrix @ _weighted(design, np.where(ignored, 0, own))[:, : layout.main_terms.start]
+        change = Affine(0 * at_zero, coupling @ predictor.dense, sparse.csr_array(scattered))
         return StandIns(information, replace(change, offset=at_zero - change(self.terms[None])[0]))
 
     def population_precision(self, place: Place) -> np.ndarray:
@@ -131,15 +165,16 @@ class Local:
         return inverse.T @ inverse
 
     @cached_property
-    def _weighted_design(self) -> sparse.csr_array:
-        design = self.layout.design
-        values = design.data * np.repeat(self.weights, np.diff(design.indptr))
-        return sparse.csr_array((values, design.indices, design.indptr), design.shape)
+    def _weighted_designs(self) -> list[sparse.csr_array]:
+        """How each predictor's score falls with the terms."""
+        designs = [self.layout.design, *self._further_designs]
+        return [reduce(operator.add, map(_weighted, designs, own)) for own in self._curvatures]
 
     @cached_property
     def unreduced(self) -> sparse.csr_array:
         """The information in the data about the terms, were the largest factor's effects known."""
-        return self.layout.design_transposed @ self._weighted_design
+        transposed = [self.layout.design_transposed, *(design.T.tocsr() for design in self._further_designs)]
+        return reduce(operator.add, map(operator.matmul, transposed, self._weighted_designs))
 
     @cached_property
     def _own(self) -> np.ndarray:
@@ -164,7 +199,7 @@ class Local:
         places = (rows.codes[:, None] * effects + np.arange(effects)).ravel()
         shape = (rows.levels * effects, len(rows))
         own = sparse.csc_array((self._own.ravel(), places, np.arange(len(rows) + 1) * effects), shape)
-        return own.tocsr() @ self._weighted_design
+        return own.tocsr() @ self._weighted_designs[0]
 
     def level_matrices(self, eigenvalues: np.ndarray) -> np.ndarray:
         """A function of each level's information, given its values at the eigenvalues."""
@@ -207,7 +242,7 @@ def climb(here: Local, tolerance: float, count: int | None = None) -> Local:
     """Newton's method on the first ``count`` terms, until it would gain less than ``tolerance``."""
     count = len(here.terms) if count is None else count
     # Near the top, the value changes by less than its own error, and only the gradient can judge a step.
-    noise = 1e-3 + 3e-14 * here.layout.rows.total(np.abs(here.layout.rows.outcome)).sum()
+    noise = 1e-3 + 3e-14 * here.layout.rows.total(np.abs(here.layout.rows.outcome)).sum() / here.layout.unit
     for _ in range(100 if count else 0):
         step = np.zeros(len(here.terms))
         step[:count] = factorise(here.precision[:count, :count])[0](here.gradient[:count])
@@ -229,21 +264,24 @@ def climb(here: Local, tolerance: float, count: int | None = None) -> Local:
 
 
 def first_terms(layout: TermLayout) -> np.ndarray:
-    """The coefficients that come closest to giving every row the overall mean."""
-    rows, predictor, terms = layout.rows, layout.predictor, np.zeros(layout.size)
-    outcome, size = (np.array([rows.repeats @ x]) for x in (rows.outcome, rows.size))
-    overall = layout.family.rough_rows(outcome, size, np.ones(len(layout.family.priors)))[0] - predictor.offset.mean()
-    columns = predictor.dense
-    terms[layout.joint_effects :] = np.linalg.lstsq(columns.T @ columns, overall * columns.sum(axis=0))[0]
+    """The coefficients that come closest to giving every row the overall rate of counts, or else the median."""
+    rows, predictor, terms, own = layout.rows, layout.predictor, np.zeros(layout.size), np.ones(len(layout.own_names))
+    if layout.family.discrete:
+        outcome, size = (np.array([rows.repeats @ x]) for x in (rows.outcome, rows.size))
+        overall = layout.family.rough_rows(outcome, size, own)[0] - predictor.offset.mean()
+    else:
+        overall = np.median(layout.family.rough_rows(rows.outcome, rows.size, own)[0] - predictor.offset)
+    columns, terms[layout.further_terms] = predictor.dense, layout.further.start
+    terms[layout.main_terms] = np.linalg.lstsq(columns.T @ columns, overall * columns.sum(axis=0))[0]
     return terms
 
 
 def _own_likelihood(here: Local) -> newton.BatchFunction:
     """The rows' expected log likelihood, as a function of the family's own parameters, by a rule of two nodes."""
-    rows, eta = here.layout.rows, here.integrals.at_rows()
+    rows, eta, further = here.layout.rows, here.integrals.at_rows(), here.integrals.integrand.further
 
     def evaluate(own: np.ndarray) -> np.ndarray:
-        densities = rows.log_densities(np.repeat(eta, len(own), axis=1), own)
+        densities = rows.log_densities(np.repeat(eta, len(own), axis=1), np.repeat(further, len(own), axis=0), own)
         return densities.sum(axis=(0, 2)) / 2 + here.layout.merged.constants(own).sum(axis=1)
 
     return evaluate
@@ -292,7 +330,7 @@ def middle(layout: TermLayout, parameters: Parameters) -> tuple[Local, np.ndarra
 def regular(layout: TermLayout, spreads: np.ndarray) -> np.ndarray:
     """The same covariances from Cholesky factors with positive diagonals, kept just off zero so that they invert."""
     spreads = spreads.copy()
-    layout.own(spreads)[:] = np.maximum(np.abs(layout.own(spreads)), LEAST_SPREAD)
+    layout.own(spreads)[:] = np.maximum(np.abs(layout.own(spreads)), LEAST_SPREAD * layout.own_units)
     for place in layout.places:
         root = place.roots(spreads)
         root *= np.where(np.diag(root) < 0, -1, 1)

@@ -11,15 +11,18 @@ since their sum does not depend on the shift.
 Effects u are standardised, as in ``nodes.py``. Arrays run over effects, nodes, points, and then levels or rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hiermodels.engines.general import nodes
 from hiermodels.engines.general.rows import LevelRows
+from hiermodels.families.base import STEP
+from hiermodels.families.continuous import Continuous
 from hiermodels.maths import arrays, newton, small
 from hiermodels.populations.shapes import NORMAL, Shape
 
@@ -29,28 +32,28 @@ SHIFTED_DEPTH = 5.0
 MOST_STEPS = 200
 # A Newton step that moves no predictor by more than 1.79 always climbs, since a weight changes by at most e^step.
 LONGEST_STEP = 1.5
-# Of a predictor, for its finite differences.
-STEP = 1e-3
 SHIFTS = np.array([-STEP, 0, STEP])
 # NumPy takes as long to start on a batch of nodes as to work through this many of its values.
 FEW_VALUES = 10_000
 # Under a heavy-tailed population, the spacing of ``nodes.TwoPeaks`` is this over the depth.
 SPACING = 3.3
 LEAST_SCALE = 1e-12
+REWEIGHTINGS = 6
 
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
     """``eta`` (points, rows) lacks the levels' own effects. ``root`` has shape (effects, effects, points, 1).
 
-    The search for each level's peak begins at its ``start``, or at zero.
+    ``further`` has shape (points, further predictors, rows). The search for each level's peak begins at any ``start``.
     """
 
     rows: LevelRows
     eta: np.ndarray
+    further: np.ndarray
     root: np.ndarray
     own: np.ndarray
-    start: np.ndarray | float = 0.0
+    start: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -59,13 +62,45 @@ class Integrand:
     def of_levels(self, levels: np.ndarray) -> Self:
         if len(levels) == self.rows.levels:
             return self
-        return replace(self, rows=self.rows.of_levels(levels), eta=self.eta[:, self.rows.positions(levels)])
+        kept = self.rows.positions(levels)
+        return replace(self, rows=self.rows.of_levels(levels), eta=self.eta[:, kept], further=self.further[..., kept])
+
+    @cached_property
+    def widths(self) -> Any:
+        """``Family.width``, for all rows or for each."""
+        further = self.further.swapaxes(0, 1) if self.further.shape[1] else (0.0, 0.0)
+        return self.rows.family.width(self.own.T[..., None], further)
+
+    @cached_property
+    def sharpness(self) -> Any:
+        """The mean over each level's rows of one over their squared width."""
+        if np.shape(self.widths)[-1:] in ((), (1,)):
+            return self.widths**-2.0
+        return self.rows.sum(self.widths**-2.0) / np.maximum(self.rows.counts, 1)
 
     @cached_property
     def reach(self) -> np.ndarray:
-        """``LevelRows.reach`` for the standardised effects."""
+        """``LevelRows.reach`` for the standardised effects, with the predictors in units of their widths."""
         effects = len(self.root)
-        return np.array(small.sandwich(self.root, self.rows.reach[:effects, :effects]))
+        return np.array(small.sandwich(self.root, self.rows.reach[:effects, :effects])) * self.sharpness
+
+    def first_guess(self) -> np.ndarray:
+        """Of each level's peak. Measurements can put it very many widths from zero, so they are fitted by least squares."""
+        rows, u = self.rows, np.zeros((len(self.root), *self.shape))
+        if self.start is not None or not isinstance(rows.family, Continuous):
+            return u if self.start is None else u + self.start
+        estimates, precisions = rows.family.rough_rows(rows.outcome, rows.size, np.median(self.own, axis=0))
+        columns, weights = np.array(small.apply(small.transposed(self.root), rows.columns[: len(u)])), precisions
+        for _ in range(1 if rows.family.is_log_concave else REWEIGHTINGS):
+            precision = _identity(len(u)) + rows.total(weights * columns[:, None] * columns)
+            u = np.array(small.solve(small.cholesky(precision), rows.total(weights * (estimates - self.eta) * columns)))
+            if not rows.family.is_log_concave:
+                weights = precisions / (1 + precisions * (estimates - self.predictors(u[:, None])[0]) ** 2 / 4)
+        return u
+
+    def log_densities(self, eta: np.ndarray, shifts: np.ndarray | None = None) -> np.ndarray:
+        """In place of ``eta``, with the further predictors shifted."""
+        return self.rows.log_densities(eta, self.further if shifts is None else self.further + shifts, self.own)
 
     def predictors(self, u: np.ndarray) -> np.ndarray:
         return self.rows.with_effects(self.eta, small.apply(self.root, u))
@@ -73,7 +108,7 @@ class Integrand:
     def log_likelihoods(self, u: np.ndarray) -> np.ndarray:
         """Of each level's rows at each node, without ``Constants``."""
         parts = (self.predictors(u[:, some]) for some in arrays.chunks(u.shape[1], self.eta.size))
-        return np.concatenate([self.rows.sum(self.rows.log_densities(eta, self.own)) for eta in parts])
+        return np.concatenate([self.rows.sum(self.log_densities(eta)) for eta in parts])
 
 
 def _identity(effects: int) -> np.ndarray:
@@ -101,7 +136,7 @@ def _derivatives(integrand: Integrand, u: np.ndarray, lower: small.Matrix) -> tu
 def peak(integrand: Integrand, tolerance: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
     """Each level's mode under a normal population, and the curvature within ``tolerance`` of it on the link scale."""
     effects = len(integrand.root)
-    mode = integrand.start + np.zeros((effects, *integrand.shape))
+    mode = integrand.first_guess()
     precision = _identity(effects) + np.zeros(integrand.shape)
     levels, part = np.arange(integrand.rows.levels), integrand
     for _ in range(MOST_STEPS):
@@ -124,13 +159,16 @@ def peak(integrand: Integrand, tolerance: float = 0.5) -> tuple[np.ndarray, np.n
 
 def _shifted_densities(integrand: Integrand, eta: np.ndarray) -> np.ndarray:
     """Each row's log density, on a new first axis for ``SHIFTS``."""
-    shifted = SHIFTS[:, None, None, None] + eta
-    return integrand.rows.log_densities(shifted.reshape(-1, *eta.shape[1:]), integrand.own).reshape(shifted.shape)
+    shifted = SHIFTS[:, None, None, None] * integrand.widths + eta
+    return integrand.log_densities(shifted.reshape(-1, *eta.shape[1:])).reshape(shifted.shape)
 
 
-def _by_differences(lower: np.ndarray, middle: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The score and the curvature, from log densities one ``STEP`` apart."""
-    return (upper - lower) / (2 * STEP), np.maximum(2 * middle - lower - upper, 0) / STEP**2
+def _by_differences(integrand: Integrand, densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the curvature, from log densities at the ``SHIFTS``."""
+    (lower, middle, upper), step = densities, STEP * integrand.widths
+    scores, curvatures = (upper - lower) / (2 * step), (2 * middle - lower - upper) / step**2
+    # A row that curves the wrong way keeps a little weight, so that Newton's step towards it is finite.
+    return scores, np.maximum(curvatures, 0 if integrand.rows.family.is_log_concave else scores**2 / 8)
 
 
 class NodeBatch(NamedTuple):
@@ -204,15 +242,44 @@ class Integrals:
             remaining[:, levels] -= running[-1]
         return drawn
 
-    def _row_means(self) -> np.ndarray:
-        """The conditional mean of each row's log density, with its predictor moved by each of ``SHIFTS``."""
-        rows, total = self.integrand.rows, np.zeros((len(SHIFTS), *self.integrand.eta.shape))
+    def _row_means(self, count: int, at_nodes: Callable[[Integrand, np.ndarray], np.ndarray]) -> np.ndarray:
+        """The conditional means of so many functions of each row's predictor."""
+        rows, total = self.integrand.rows, np.zeros((count, *self.integrand.eta.shape))
         for levels, part, u, weights in self.batches:
             positions = slice(None) if part is self.integrand else rows.positions(levels)
-            for some in arrays.chunks(len(weights), len(SHIFTS) * part.eta.size):
-                densities = _shifted_densities(part, part.predictors(u[:, some]))
-                total[..., positions] += np.einsum("skpi,kpi->spi", densities, part.rows.by_row(weights[some]))
+            for some in arrays.chunks(len(weights), count * part.eta.size):
+                values = at_nodes(part, part.predictors(u[:, some]))
+                total[..., positions] += np.einsum("skpi,kpi->spi", values, part.rows.by_row(weights[some]))
         return total / rows.by_row(self._mass)
+
+    def further_scores(self) -> np.ndarray:
+        """The conditional mean of each row's score for each further predictor, with shape (further, points, rows)."""
+        count = self.integrand.further.shape[1]
+
+        def scores(part: Integrand, eta: np.ndarray) -> np.ndarray:
+            steps, found = STEP * part.rows.family.further_widths(part.further), []
+            for k, axis in enumerate(np.eye(count)[..., None]):
+                above, below = (part.log_densities(eta.copy(), sign * axis * steps) for sign in (1, -1))
+                found.append((above - below) / (2 * steps[:, k]))
+            return np.array(found)
+
+        return self._row_means(count, scores)
+
+    def row_curvatures(self) -> np.ndarray:
+        """In the main predictor and then the further ones, by two nodes, with shape (points, rows, all, all).
+
+        Each matrix is made positive semidefinite.
+        """
+        integrand, eta, count = self.integrand, self.at_rows(), 1 + self.integrand.further.shape[1]
+        further_widths = integrand.rows.family.further_widths(integrand.further)
+        steps = STEP * np.concatenate(
+            [np.broadcast_to(integrand.widths, eta.shape[1:])[:, None], further_widths], axis=1
+        )
+        shifts = (offset[:, None] * steps for offset in newton.stencil(count)[0])
+        values = np.array([integrand.log_densities(eta + own[:, 0], own[:, 1:]).mean(axis=0) for own in shifts])
+        sizes, axes = np.linalg.eigh(np.nan_to_num(-newton.differences(values, count)[1].transpose(2, 3, 0, 1)))
+        axes = axes / steps.mT[..., None]
+        return (axes * np.maximum(sizes, 0)[..., None, :]) @ axes.mT
 
     def at_rows(self) -> np.ndarray:
         """Two nodes for each row, with the conditional mean and variance of its predictor."""
@@ -223,7 +290,7 @@ class Integrals:
 
     def rough_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         """``derivatives`` by those two nodes."""
-        return _by_differences(*_shifted_densities(self.integrand, self.at_rows()).mean(axis=1))
+        return _by_differences(self.integrand, _shifted_densities(self.integrand, self.at_rows()).mean(axis=1))
 
     @cached_property
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +299,7 @@ class Integrals:
         The mean of the whole integrand's score is zero, and what the nodes give for it is subtracted as a control
         variate. Without that, the error would grow with the counts.
         """
-        scores, weights = _by_differences(*self._row_means())
+        scores, weights = _by_differences(self.integrand, self._row_means(len(SHIFTS), _shifted_densities))
         rows, root = self.integrand.rows, self.integrand.root
         if not len(root):
             return scores, weights
@@ -276,11 +343,13 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: fl
     u, heights = evaluate(every, integrand, first_nodes)
     top = heights.max(axis=0)
     batches = [NodeBatch(every, integrand, u, np.exp(heights - top))]
+    # Past a valley there may be another peak.
+    lowest = np.exp(2 - reach * (1 if integrand.rows.family.is_log_concave or effects > 1 else 2))
     for side in (1, -1):
         batch, z, radius = batches[0], first_nodes, first_radius
         while radius < MOST_STEPS:
             at_edge = batch.weights[(np.linalg.norm(z, axis=0) > radius - 1) & (side * (z[0] + 0.5) > 0)]
-            if not len(still := np.flatnonzero((at_edge > np.exp(2 - reach)).any(axis=(0, 1)))):
+            if not len(still := np.flatnonzero((at_edge > lowest).any(axis=(0, 1)))):
                 break
             levels, part = batch.levels[still], batch.part.of_levels(still)
             inner, radius = radius, widened(radius, 1.25 * radius + 0.5, part)
@@ -291,9 +360,10 @@ def _on_lattice(integrand: Integrand, depth: float, shift: np.ndarray, reach: fl
 
 
 def _between_peaks(integrand: Integrand, population: Shape, depth: float, shift: np.ndarray) -> Integrals:
-    mode, precision = peak(replace(integrand, root=np.full_like(integrand.root, nodes.WIDE_SD), start=0.0))
+    wide = replace(integrand, root=np.full_like(integrand.root, nodes.WIDE_SD), start=None)
+    mode, precision = peak(wide)
     scale = np.maximum(integrand.root[0, 0], LEAST_SCALE) / nodes.WIDE_SD
-    sd = (precision[0, 0] + integrand.rows.reach[0, 0] * nodes.WIDE_SD**2) ** -0.5
+    sd = (precision[0, 0] + wide.reach[0, 0]) ** -0.5
     rule = nodes.TwoPeaks(mode[0] / scale, sd / scale, nodes.tail_reach(population, integrand.rows.is_bounded))
     count = int(rule.span[np.isfinite(rule.span)].max(initial=1) * depth / SPACING)
     u, log_weights = rule.at((np.arange(count)[:, None, None] + 0.5 + shift[0]) / count)

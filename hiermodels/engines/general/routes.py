@@ -32,7 +32,9 @@ REFERENCE_DEPTH = 16.0
 
 def suits_tables(layout: TermLayout) -> bool:
     rows = layout.rows
-    is_plain = not layout.joint and not layout.family.priors and layout.largest.factor.effects == ("1",)
+    is_plain = not (
+        layout.joint or layout.family.priors or layout.family.further
+    ) and layout.largest.factor.effects == ("1",)
     is_large = len(rows) >= max(FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE * rows.levels)
     return is_plain and is_large and rows.levels <= MOST_TABULATED_LEVELS
 
@@ -61,9 +63,11 @@ class Sampled:
 
     def _level_inputs(self) -> dict[str, np.ndarray]:
         inputs = {"information": self.stand_ins.information} | self.stand_ins.score.graph_inputs("score")
-        if self.layout.family.priors:
+        if self.layout.family.log_normaliser:
             constants = self.layout.merged.constants
             inputs |= {"outcomes": constants.outcomes, "tallies": constants.tallies.sum(axis=0)}
+        for k, predictor in enumerate(self.layout.further_predictors):
+            inputs |= predictor.graph_inputs(f"further_{k}")
         return inputs
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
@@ -90,6 +94,7 @@ class Summed(Sampled):
 
     population: Shape
     count: int
+    sharpness: np.ndarray | float
 
     def graph(self, density: Any) -> Any:
         return density.summed(self.population)
@@ -104,7 +109,8 @@ class Summed(Sampled):
 
     @cached_property
     def _level_reach(self) -> np.ndarray:
-        return np.array([self.layout.rows.reach[0, 0], nodes.tail_reach(self.population, self.layout.rows.is_bounded)])
+        reach = self.layout.rows.reach[0, 0] * np.ravel(self.sharpness)
+        return np.array([reach, nodes.tail_reach(self.population, self.layout.rows.is_bounded)])
 
     def log_likelihood(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """What the graph gives for the rows at each point, without ``Constants``."""

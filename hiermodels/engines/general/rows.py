@@ -17,27 +17,28 @@ from hiermodels.maths import arrays
 
 
 @cache
-def _compiled(log_density: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(family: type[Family]) -> Callable[..., Any]:
     """A loop that overwrites predictors, with shape (nodes, points, rows), by their log densities."""
     import numba
-    from numba.extending import register_jitable
 
     from hiermodels.maths import vectorised
 
-    register_jitable(**vectorised.INLINED)(log_density)
+    log_density, last = family.density(), len(family.further) - 1
+    vectorised.register_formulas()
     # Numba's cache tells functions apart by what they enclose, so this keeps it from running code that was edited.
     source = int(fingerprint.SOURCE[:12], 16)
 
-    def log_densities(outcome: Any, size: Any, repeats: Any, eta: Any, own: Any) -> int:
+    def log_densities(outcome: Any, size: Any, repeats: Any, eta: Any, further: Any, own: Any) -> int:
         for node in range(eta.shape[0]):
             for point in range(eta.shape[1]):
-                x, parameters = eta[node, point], own[point]
+                x, parameters = eta[node, point], (own[point, 0], own[point, -1])
+                a, b = (further[point, 0], further[point, last]) if last >= 0 else (size, size)
                 for i in range(len(x)):
-                    x[i] = repeats[i] * log_density(outcome[i], size[i], x[i], parameters)
+                    x[i] = repeats[i] * log_density(outcome[i], size[i], x[i], parameters, (a[i], b[i]))
         return source
 
     # A file for each family, since two processes that add to one file at once can swap their code.
-    log_densities.__qualname__ = f"{log_density.__qualname__}_of_rows"
+    log_densities.__qualname__ = f"{family.__name__}_of_rows"
     compiled = numba.njit(log_densities, nogil=True, error_model="numpy")
     # Numba refuses to cache where neither the package's folder nor a home can be written to.
     with contextlib.suppress(RuntimeError):
@@ -50,7 +51,7 @@ class LevelRows:
     """Rows and levels run along the last axis of every array.
 
     Attributes:
-        size: Each row's trials or exposure.
+        size: Each row's trials or exposure, or whatever else ``Family.coded`` puts there.
         repeats: How many of the user's rows each one stands for, if they were not summed.
         columns: The largest factor's, in its population's basis, with shape (effects, rows).
         counts: The number of rows in each level.
@@ -135,11 +136,13 @@ class LevelRows:
             eta = shift
         return eta
 
-    def log_densities(self, eta: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """``Family.log_density``, in place of ``eta`` (nodes, points, rows). ``own`` has a row for each point."""
+    def log_densities(self, eta: np.ndarray, further: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """In place of ``eta`` (nodes, points, rows). ``further`` and ``own`` have a first axis over the points."""
+        own = own if own.shape[1] else np.ones((len(own), 1))
         # Any other layout or type would be compiled anew.
-        arguments = [np.require(x, float, ["C", "W"]) for x in (self.outcome, self.size, self.repeats, eta, own)]
-        _compiled(self.family.log_density)(*arguments)
+        given = self.outcome, self.size, self.repeats, eta, further, own
+        arguments = [np.require(x, float, ["C", "W"]) for x in given]
+        _compiled(type(self.family))(*arguments)
         return arguments[3]
 
 
@@ -156,7 +159,7 @@ class Constants(NamedTuple):
 
     def __call__(self, own: np.ndarray) -> np.ndarray:
         """With shape (points, levels)."""
-        if not self.family.priors:
+        if self.family.log_normaliser is None:
             return np.broadcast_to(self.fixed, (len(own), len(self.fixed)))
         return self.fixed + (self.tallies @ self.family.log_normaliser(self.outcomes[:, None], own.T)).T
 
@@ -198,11 +201,13 @@ def merge(regression: Regression, family: Family, basis: np.ndarray) -> MergedRo
     source, largest = np.flatnonzero(used), regression.largest
     outcome, size, offset = (x[source].astype(float) for x in (regression.outcome, size, offset))
     codes, levels = largest.codes[source], len(largest.labels)
-    outcomes, which = np.unique(outcome, return_inverse=True)
+    outcomes, which = np.unique(outcome * bool(family.log_normaliser), return_inverse=True)
     tallies = sparse.csr_array((np.ones(len(which)), (codes, which)), (levels, len(outcomes)))
     constants = Constants(family, np.bincount(codes, family.log_constant(outcome, size), levels), outcomes, tallies)
 
     design = [regression.columns, *(x for factor in regression.factors for x in (factor.codes, factor.columns))]
+    for own in regression.further.values():
+        design += [own.columns, np.broadcast_to(own.offset, len(own.columns))]
     keys = [codes, offset, *(x[source] for x in design)]
     kept, merged = arrays.distinct_rows(keys if family.sums_rows else [*keys, outcome, size])
     by_row: tuple[np.ndarray, ...]

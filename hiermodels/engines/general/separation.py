@@ -49,7 +49,7 @@ def _open_directions(regression: Regression, family: Family, columns: np.ndarray
     used, size, _ = informative(regression, family)
     columns, (below, above) = columns[used], family.bounds(regression.outcome[used], size[used])
     free = _null_space(columns[below & above])
-    return free, np.vstack([-columns[~below], columns[~above]]) @ free
+    return free, np.vstack([-columns[~below & above], columns[~above & below]]) @ free
 
 
 class OpenCone(NamedTuple):

@@ -114,6 +114,7 @@ def measure(middle: Local) -> Skew:
     covariance = factorise(middle.precision)[0](np.eye(size, count, count - size))[-count:]
     precision = np.linalg.inv(covariance)
     span, has_edges, _, is_part = separation.open_cone(layout.regression, layout.family, layout.to_user)
+    span = np.pad(span, ((layout.further.size, 0), (0, 0)))
     is_widened = bool(span.size) and not has_edges
     if not span.size:
         basis = np.linalg.inv(np.linalg.cholesky(precision)).T

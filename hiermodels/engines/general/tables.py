@@ -14,7 +14,8 @@ import numpy as np
 from numpy.polynomial import hermite_e, polynomial
 
 from hiermodels.engines.general.mode import Local
-from hiermodels.engines.general.quadrature import SHIFTS, STEP
+from hiermodels.engines.general.quadrature import SHIFTS
+from hiermodels.families.base import STEP
 from hiermodels.maths.affine import Affine
 
 # The shifts are in units of roughly their conditional sd. Past the outer nodes, the normal stand-in goes on alone.
@@ -67,7 +68,7 @@ class Tables:
         scores = np.zeros((GRADIENT_DEGREE + 1, len(rows)))
         for node, shares in zip(NODES, _fit(GRADIENT_DEGREE).T, strict=True):
             near = eta + rows.by_row(node * unit) + SHIFTS[:, None, None]
-            below, here, above = rows.log_densities(near, np.empty((1, 0)))[:, 0]
+            below, here, above = middle.integrals.integrand.log_densities(near)[:, 0]
             values.append(rows.sum(here))
             scores += shares[:, None] * (above - below) / (2 * STEP)
         score, information_in_units = rows.sum(middle.scores) * unit, information * unit**2

@@ -61,11 +61,9 @@ def _of_estimates(integrals: Integrals) -> Callable[[float], np.ndarray]:
     return tails
 
 
-def _of_totals(integrals: Integrals) -> Callable[[float], np.ndarray] | None:
+def _of_totals(integrals: Integrals) -> Callable[[float], np.ndarray]:
     integrand, means, rows = integrals.integrand, integrals.means, integrals.integrand.rows
     total = rows.family.total(rows, integrand.predictors(means[:, None])[0], integrand.own.T[..., None])
-    if total is None:
-        return None
     loadings = small.apply(small.transposed(integrand.root), rows.total(total.weights * rows.columns[:, None]))
     mean, sd = total.centre - small.dot(loadings, means), np.sqrt(small.dot(loadings, loadings))
     is_extreme = [rows.sum(1.0 * bounded) == 0 for bounded in rows.family.bounds(rows.outcome, rows.size)]
@@ -80,7 +78,7 @@ def _of_totals(integrals: Integrals) -> Callable[[float], np.ndarray] | None:
 
 def of_levels(integrals: Integrals, by_total: bool) -> np.ndarray:
     """The lower and upper tails, with shape (2, points, levels)."""
-    under_normal = (by_total and _of_totals(integrals)) or _of_estimates(integrals)
+    under_normal = _of_totals(integrals) if by_total else _of_estimates(integrals)
     tails = np.zeros((2, *integrals.integrand.shape))
     for log_weight, width, log_wider in integrals.population.ladder:
         # Only a normal too wide for the arithmetic fails, and it puts half of its mass on each side.
