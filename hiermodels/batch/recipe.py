@@ -84,10 +84,12 @@ def _from_formula(family: str, roles: dict[str, tuple[Any, Kind]], options: Mapp
     parsed = expand(options["formula"])
     is_count = parsed.outcome.function == "column" and families.named(family).discrete
     summed = [] if "weights" in roles else parsed.outcome_columns
+    if "weights" in roles and not families.named(family).discrete:
+        roles, summed = roles | {"weights": (options["weights"], NOT_NEGATIVE)}, parsed.outcome_columns
     outcome = {f"outcome {name}": (name, COUNT if is_count else NUMBER) for name in summed}
     return Recipe(
         build=partial(builders.multilevel, family=family, **options),
         labels=parsed.grouping_columns,
         roles=outcome | roles,
-        others=formulas.columns_used(options["formula"]),
+        others=[*formulas.columns_used(options["formula"]), *builders.as_list(options.get("censored"))],
     )

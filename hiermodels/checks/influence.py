@@ -43,7 +43,7 @@ def _influence(model: WorkingModel, row: int, leverage: float, wanted: np.ndarra
         return _Influence(1.0, row, 0, 0.0)
     deleted, freedom = model.residuals[row] / left, model.freedom - 1
     squares = max(model.residuals @ model.residuals - deleted**2 * left, 1e-300)
-    scale = np.sqrt(max(squares / freedom, 1) if model.is_discrete else squares / freedom)
+    scale = np.sqrt(squares / freedom if model.is_normal else max(squares / freedom, 1))
     inverse = linalg.solve_triangular(model.triangle, np.eye(len(model.triangle)))
     shifts = wanted * np.abs(inverse @ model.basis[row] * deleted) / (scale * np.linalg.norm(inverse, axis=1))
     tail = 2 * special.stdtr(freedom, -abs(deleted) * np.sqrt(left) / scale)

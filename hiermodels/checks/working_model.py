@@ -25,7 +25,7 @@ DRAWN_VALUES, FEWEST_DRAWS, MOST_DRAWS = 4_000_000, 20, 400
 HARMLESS = 0.03
 ALIASED = 1e-9
 # Of a working residual, where the information is the observed one.
-LARGEST_SQUARE = 4.0
+LARGEST_SQUARE = 9.0
 # A cluster-robust variance is noisy, so it counts only once it passes the model's by this factor.
 ROBUST_MARGIN = 1.3
 
@@ -45,27 +45,31 @@ def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
     return draw() if solution.layout.row_count * FEWEST_DRAWS > DRAWN_VALUES else solution.cached("predictors", draw)
 
 
-def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
-    """Each row's working response and weight."""
+def mean_scores(solution: "Solution") -> np.ndarray:
+    """Each row's linear predictor, its score for that, and its information, each averaged over the posterior."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
-    if (outcome := solution.hierarchy.normal_outcome) is not None:
-        sigma = median_point({name: x for name, x in solution.drawn().items() if name == "sigma"})
-        return outcome, (sigma.get("sigma", 1.0) * layout.size) ** -2
     points, predictors = drawn_predictors(solution)
     predictors, sums = (
         np.clip(predictors, -40, 40) if likelihood.discrete else predictors,
         np.zeros((2, layout.row_count)),
     )
     for part in arrays.chunks(len(predictors), layout.row_count):
-        means = likelihood.link.inverse(predictors[part])
-        sums += np.sum(
-            likelihood.score(take(points, part), layout.outcome, means, layout.size, layout.censored), axis=1
-        )
+        at = take(points, part), layout.outcome, likelihood.link.inverse(predictors[part]), layout.size, layout.censored
+        sums += np.sum(likelihood.score(*at), axis=1)
+    scores, information = sums / len(predictors)
     if not likelihood.has_usual_score:
         # An outlier or an extra zero curves the wrong way, but still has a score.
-        sums[1] = np.maximum(sums[1], sums[0] ** 2 / (LARGEST_SQUARE * len(predictors)))
-    steps = np.divide(sums[0], sums[1], out=np.zeros(layout.row_count), where=sums[1] > 0)
-    return predictors.mean(axis=0) + steps, sums[1] / len(predictors)
+        information = np.maximum(information, scores**2 / LARGEST_SQUARE)
+    return np.array([predictors.mean(axis=0), scores, information])
+
+
+def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
+    """Each row's working response and weight."""
+    if (outcome := solution.hierarchy.normal_outcome) is not None:
+        sigma = median_point({name: x for name, x in solution.drawn().items() if name == "sigma"})
+        return outcome, (sigma.get("sigma", 1.0) * solution.layout.size) ** -2
+    predictors, scores, information = mean_scores(solution)
+    return predictors + np.divide(scores, information, out=np.zeros(len(scores)), where=information > 0), information
 
 
 def _typical(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from hiermodels.cli.options import (
     WordingFlags,
 )
 from hiermodels.data import cells, scope
+from hiermodels.data.formula.reading import spelled
 from hiermodels.evidence.review import MetaAnalysis
 from hiermodels.io import export
 from hiermodels.results.base import Posterior
@@ -108,9 +109,12 @@ def averaged(fit: Posterior, options: CellsFlags | None) -> dict[str, Any]:
         return {}
     layout, values = fit.solution.layout, dict[str, list[str]]()
     for name, text in entries.pairs("--at", options.at, "day=0,7,14"):
-        name = cells.resolve(layout, name)
         # A label may itself hold a comma.
-        is_label = name not in layout.values.numbers and text in cells.usual_values(layout, name).astype(str)
+        if spelled(name, [layout.outcome_name]):
+            is_label = layout.categories is not None and text in layout.categories.astype(str)
+        else:
+            name = cells.resolve(layout, name)
+            is_label = name not in layout.values.numbers and text in cells.usual_values(layout, name).astype(str)
         values.setdefault(name, []).extend([text] if is_label else entries.names([text]))
     found: dict[str, Any] = {"by": entries.names(options.by), "at": values}
     if isinstance(options, Averaging):
@@ -128,6 +132,23 @@ def average(
 
     def ask(fit: Posterior) -> pd.DataFrame:
         return getattr(fit, question)(*given, **named, **averaged(fit, options), **printing.shown)
+
+    return answer(path, printing.format, ask)
+
+
+def survival(
+    path: Path, times: list[str] | None, surviving: float | None, options: Averaging | None, printing: Printing
+) -> int:
+    if (times and surviving is not None) or printing.scale is not None:
+        raise ValueError("Give --times or --surviving, not both, and no --scale.")
+
+    def ask(fit: Posterior) -> pd.DataFrame:
+        named = averaged(fit, options) | {"prob": printing.shown["prob"]}
+        return (
+            fit.survival(entries.names(times) or None, **named)
+            if surviving is None
+            else fit.survival_time(surviving, **named)
+        )
 
     return answer(path, printing.format, ask)
 

@@ -63,7 +63,8 @@ class Query:
     def mapped(self, function: Callable[[np.ndarray], np.ndarray], picks: dict[str, Pick]) -> Self:
         """With these picks, and a function of each of its other arrays."""
         given = {name: values for name in _ARRAYS if (values := getattr(self, name)) is not None}
-        return replace(self, picks=picks, **{name: function(values) for name, values in given.items()})
+        changed: Any = {name: function(values) for name, values in given.items()}
+        return replace(self, picks=picks, **changed)
 
     @classmethod
     def stack(cls, queries: Sequence[Self]) -> Self:

@@ -245,11 +245,12 @@ def build(layout: Layout, options: ScopeOptions) -> Scope:
     if given is None and has_categories and (options.each_category or len(by) < len(options.by_names)):
         given = layout.categories
     scope = _of_columns(layout, replace(options, by=by, at={k: own for k, own in at.items() if not is_outcome(k)}))
-    return (
-        scope
-        if given is None or (has_categories and np.ndim(given) == 0 and given == MEAN)
-        else _with_outcome(layout, scope, given)
+    is_mean = (
+        layout.categories is not None
+        and np.ravel(np.array(given, object)).tolist() == [MEAN]
+        and MEAN not in layout.categories
     )
+    return scope if given is None or is_mean else _with_outcome(layout, scope, given)
 
 
 def _of_columns(layout: Layout, options: ScopeOptions) -> Scope:

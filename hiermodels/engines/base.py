@@ -1,7 +1,7 @@
 """The two halves of every engine: the density that is sampled, and the effects given each of its points."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
@@ -69,6 +69,10 @@ class Integrator(ABC):
     def marginalised(self) -> "Integrator":
         """The same posterior on its leading coordinates, with as many of the last ones integrated out as can be."""
         return self
+
+    def other_modes(self) -> list[tuple[str, Callable[[np.ndarray], np.ndarray], float]]:
+        """Any that a scan of the spreads would not find: its words, which coordinates lie in it, and its share."""
+        return []
 
     def log_weights(self, u: np.ndarray) -> np.ndarray | None:
         """If the graph only approximates the density: what corrects its draws."""

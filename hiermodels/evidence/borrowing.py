@@ -39,7 +39,13 @@ def _distribution_function(solution: Solution, new: Average) -> tuple[np.ndarray
 def as_prior(
     solution: Solution, covariates: Mapping[str, Any], components: int | None, robust: float, sigma: float | None
 ) -> MixturePrior:
-    hierarchy, kind = solution.hierarchy, KIND_OF_LINK[solution.hierarchy.likelihood.link.name]
+    hierarchy, link = solution.hierarchy, solution.hierarchy.likelihood.link
+    if not (link.is_identity or (solution.layout.counts_events and link.name in KIND_OF_LINK)):
+        raise ValueError(
+            "A mixture prior is conjugate to normal, binomial or Poisson data, under their usual links, so this model "
+            "has none. For the next group itself, see new_group(). For positive measurements, fit log(y) ~ ..."
+        )
+    kind = KIND_OF_LINK[link.name]
     medians: Any = tables.population(solution, ladder.interval(0.95), None)["median"].to_dict()
     unit_sd, unit = hierarchy.unit(medians)
     if sigma is not None and not robust:

@@ -13,7 +13,7 @@ from scipy import special
 from hiermodels.data.dataset import Kind
 from hiermodels.families.base import Density, Family
 from hiermodels.families.continuous import LEFT, MEASURED, RIGHT, ZERO, Continuous
-from hiermodels.maths.elementary import exp, formula, log1p, sign, softplus
+from hiermodels.maths.elementary import exp, formula, log1p, sign, softplus, step
 from hiermodels.parameters import Points
 
 # Under this key, points hold each row's log odds of an extra zero.
@@ -39,8 +39,8 @@ class Censored(Continuous):
 
         @formula
         def log_density(outcome: Any, size: Any, eta: Any, own: Any, further: Any) -> Any:
-            is_censored = (size > MEASURED) * 1.0
-            tail = log_tail(outcome, eta, own, is_censored - 2.0 * (size > RIGHT))
+            is_censored = step(size - MEASURED)
+            tail = log_tail(outcome, eta, own, is_censored - 2 * step(size - RIGHT))
             return (1 - is_censored) * of_measured(outcome, size, eta, own, further) + is_censored * tail
 
         return log_density
@@ -112,7 +112,7 @@ class ExtraZeros(Family):
             """log(could × exp(logit) + the family's probability) − log(1 + exp(logit))."""
             (could, must), logit = zero_cases(outcome, size), further[1]
             usual = (1 - must) * inner(outcome, size, eta, own, further) + must * IMPOSSIBLE
-            is_likelier, gap = could * (logit > usual), sign(logit - usual) * (logit - usual)
+            is_likelier, gap = could * step(logit - usual), sign(logit - usual) * (logit - usual)
             return is_likelier * logit + (1 - is_likelier) * usual + could * log1p(exp(-gap)) - softplus(logit)
 
         return log_density
@@ -170,7 +170,7 @@ class ZeroInflated(ExtraZeros):
     @staticmethod
     @formula
     def zero_cases(outcome: Any, size: Any) -> tuple[Any, Any]:
-        return (outcome < 0.5) * 1.0, 0.0
+        return step(0.5 - outcome), 0.0
 
 
 class Hurdle(ExtraZeros, Continuous):
@@ -195,7 +195,7 @@ class Hurdle(ExtraZeros, Continuous):
     @staticmethod
     @formula
     def zero_cases(outcome: Any, size: Any) -> tuple[Any, Any]:
-        return (size > RIGHT) * 1.0, (size > LEFT) * 1.0
+        return step(size - RIGHT), step(size - LEFT)
 
     def log_constant(self, outcome: np.ndarray, size: np.ndarray) -> np.ndarray:
         return np.where(size == ZERO, 0, super().log_constant(outcome, size))

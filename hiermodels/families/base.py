@@ -237,7 +237,7 @@ class Family(Likelihood):
         return cls.log_density
 
     log_normaliser: ClassVar[Any] = None
-    """A formula for any costly terms that hold only the outcome and ``own``, which are then worked out once for each outcome."""
+    """A formula for any costly terms of the outcome and ``own`` alone, to be worked out once for each outcome."""
 
     def log_constant(self, outcome: np.ndarray, size: np.ndarray) -> np.ndarray:
         """The terms that hold no parameter."""
@@ -309,9 +309,11 @@ class Family(Likelihood):
     def rough_rows(self, outcome: np.ndarray, size: np.ndarray, own: Any) -> tuple[np.ndarray, np.ndarray]:
         """Roughly what each row says of its linear predictor, and the precision of that."""
 
-    @abstractmethod
     def distribution(self, observed: np.ndarray, size: np.ndarray | None, eta: Any, own: Any, further: Any) -> Any:
-        """The rows as one of PyMC's own distributions, not yet in any model. Its scale is already that of each row."""
+        """The rows as one of PyMC's own distributions, not yet in any model.
+
+        The scale in ``own`` is already that of each row. ``further`` is the logit of an extra zero, or the thresholds.
+        """
         raise NotImplementedError
 
     # Words and summaries

@@ -16,6 +16,7 @@ from hiermodels.maths.elementary import (
     log_normal_tail,
     sign,
     softplus,
+    step,
 )
 
 
@@ -47,7 +48,7 @@ def logistic_log_density(x: Any) -> Any:
 
 @formula
 def _logistic_binomial(events: Any, trials: Any, x: Any) -> Any:
-    is_above = (x > 0) * 1.0
+    is_above = step(x)
     return (events - trials * is_above) * x - trials * log1p(exp((1 - 2 * is_above) * x))
 
 
@@ -62,7 +63,7 @@ def _normal_log_density(x: Any) -> Any:
 
 @formula
 def _normal_binomial(events: Any, trials: Any, x: Any) -> Any:
-    smaller, is_above = log_normal_tail(sign(x) * x), (x > 0) * 1.0
+    smaller, is_above = log_normal_tail(sign(x) * x), step(x)
     in_smaller = is_above * (trials - events) + (1 - is_above) * events
     return in_smaller * smaller + (trials - in_smaller) * log1p(-exp(smaller))
 
@@ -70,7 +71,7 @@ def _normal_binomial(events: Any, trials: Any, x: Any) -> Any:
 @formula
 def _normal_between(low: Any, high: Any, gap: Any) -> Any:
     """Mirrored so that the interval's middle is below zero, where the logs keep their digits."""
-    is_above = (low + high > 0) * 1.0
+    is_above = step(low + high)
     top = (1 - is_above) * high - is_above * low
     below_top = log_ndtr(top)
     return below_top + log1mexp(below_top - log_normal_tail(gap - top))

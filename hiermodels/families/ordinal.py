@@ -12,7 +12,7 @@ from hiermodels.data.dataset import NUMBER, Kind
 from hiermodels.data.formula import outcomes
 from hiermodels.families.base import Density, Family
 from hiermodels.families.latent import LATENTS, LOGISTIC
-from hiermodels.maths.elementary import exp, formula
+from hiermodels.maths.elementary import exp, formula, step
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Points
 from hiermodels.text import as_text
@@ -87,7 +87,7 @@ class Ordinal(Family):
         @formula
         def log_density(outcome: Any, size: Any, eta: Any, own: Any, further: Any) -> Any:
             """The threshold is the upper one of the first category, and the lower one of any other."""
-            (threshold, gap), is_first = further, (outcome < 0.5) * 1.0
+            (threshold, gap), is_first = further, step(0.5 - outcome)
             return log_between(threshold - eta - is_first * gap, threshold - eta + (1 - is_first) * gap, gap)
 
         return log_density

@@ -10,7 +10,7 @@ from hiermodels.data.dataset import POSITIVE, Kind
 from hiermodels.families.base import by_row
 from hiermodels.families.continuous import LocationScale
 from hiermodels.maths import links
-from hiermodels.maths.elementary import exp, formula, log, log1mexp
+from hiermodels.maths.elementary import exp, formula, log, log1mexp, step
 from hiermodels.parameters import Points
 from hiermodels.priors import Exponential
 
@@ -39,7 +39,7 @@ class Weibull(LocationScale):
     @formula
     def log_tail(outcome: Any, eta: Any, own: Any, side: Any) -> Any:
         hazard = exp((outcome - eta) / own[0])
-        return (side < 0) * log1mexp(hazard) - (side > 0) * hazard
+        return step(-side) * log1mexp(hazard) - step(side) * hazard
 
     def expected(self, points: Points, mean: np.ndarray) -> np.ndarray:
         return mean * special.gamma(1 + by_row(points, "dispersion"))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hiermodels import families
-from hiermodels.checks import extra_variation, unequal_variance
+from hiermodels.checks import extra_variation, extra_zeros, residuals
 from hiermodels.checks.base import Check
 from hiermodels.data import calls
-from hiermodels.data.formula import FormulaDesign, Rows, outcomes
+from hiermodels.data.formula import FormulaDesign, Rows, editing, outcomes
 from hiermodels.data.formula.terms import expand
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO, split_factor
@@ -30,7 +30,7 @@ from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.maths import arrays, links
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
-from hiermodels.parameters import Points, take
+from hiermodels.parameters import Points
 from hiermodels.populations import chosen_shape, correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
@@ -76,6 +76,13 @@ class Multilevel(Hierarchy):
         self.data, self.options, self.pooling = data, options, pooling
         family = families.for_formula(options, expand(data.formula), data.roles)
         self.design = FormulaDesign(data, residual=isinstance(family, Continuous) and not data.has_known_errors)
+        if (
+            ZERO in self.design.further
+            and family.discrete
+            and self.design.outcome.max() <= 1
+            and family.link.is_bounded
+        ):
+            raise DataError("With rows of 0 or 1, an extra zero cannot be told from any other. Leave out 'zero ~'.")
         if isinstance(family, Ordinal):
             if self.design.coefficients[:1] != (INTERCEPT,):
                 raise DataError("An ordinal model's thresholds are its intercepts. Leave out the 0 or the -1.")
@@ -321,6 +328,31 @@ class Multilevel(Hierarchy):
         measures |= {f"share[{name}]": Measure(share) for name, share in shares.items()}
         return measures | {"residual share": Measure(lambda points: 1 - between(points))}
 
+    def checks(self, solution: "Solution") -> list[Check]:
+        family, formula = self.family, self.data.formula
+        if isinstance(family, Continuous):
+            if self.has_known_errors or not self.pooling.has_spread:
+                return []
+            if np.isin(self.design.outcome, (0, 1)).all():
+                call = calls.with_formula(formula, family="binomial")
+                return [Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
+            return residuals.check(solution, self.layout, family)
+        if not family.discrete:
+            return []
+        options = (
+            family.options | self.data.arguments | ({} if self.shape.is_normal else {"population": self.shape.name})
+        )
+        cure = "Give each row a label of its own, and add an intercept for it to the formula."
+        if family.overdispersed:
+            cure = f"Use {calls.with_formula(formula, **options | {'family': family.overdispersed})}"
+        found = extra_variation.against_replicates(solution, cure)
+        if ZERO in self.design.further:
+            return found
+        # Counts that vary too much have too many zeros as well, so the call allows for both.
+        options |= {"family": family.overdispersed} if family.overdispersed and any(own.failed for own in found) else {}
+        call = calls.with_formula(editing.with_further(formula, ZERO, ["1"]), **options)
+        return found + extra_zeros.check(solution, call)
+
     # Priors
 
     @property
@@ -378,20 +410,6 @@ class Measurements(Multilevel):
         if self.has_known_errors:
             return typical_variance(self.layout.size**-2.0, self.design.columns)
         return self.family.link_variance(points, float(self.design.outcome.mean())) * np.mean(self.layout.size**2)
-
-    def checks(self, solution: "Solution") -> list[Check]:
-        """Residuals about one draw of the means are independent with sd sigma, if the model is right."""
-        if self.data.roles or not self.pooling.has_spread or not self.family.link.is_identity:
-            return []
-        if np.isin(self.design.outcome, (0, 1)).all():
-            call = calls.with_formula(self.data.formula, family="binomial")
-            return [Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
-        means = self.conditional.draw(take(solution.drawn(), slice(1)), self.layout.rows, np.random.default_rng(0))[0]
-        largest, labels = self.layout.largest, self.layout.labels(self.layout.effect())
-        within = np.bincount(largest.codes, (self.design.outcome - means) ** 2)
-        can_transform = self.layout.log_base is None and bool(self.design.outcome.min() > 0)
-        cure = "model the logarithm of the outcome, or " * can_transform + "give each row's sd as se="
-        return unequal_variance.check(labels, within, np.bincount(largest.codes), cure)
 
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
         if self.has_known_errors:
@@ -475,15 +493,7 @@ class Generalised(Multilevel):
         separated = general.separated(self.regression, self.family)
         return [f"the data put no bound on {listing(separated)} (separation)"] if separated else []
 
-    def checks(self, solution: "Solution") -> list[Check]:
-        if not self.family.discrete:
-            return []
-        cure = "Give each row a label of its own, and add an intercept for it to the formula."
-        if self.family.overdispersed:
-            shape = {} if self.shape.is_normal else {"population": self.shape.name}
-            family = {"family": self.family.overdispersed}
-            cure = f"Use {calls.with_formula(self.data.formula, **family, **self.data.roles, **shape)}"
-        return extra_variation.against_replicates(solution, cure)
-
     def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
+        if self.family.link.is_identity:
+            return medians["sigma"], "rows"
         return 1.0, self.layout.size_label

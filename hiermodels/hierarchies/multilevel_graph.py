@@ -134,7 +134,7 @@ def _coefficients(
     names: _Names,
     family: Family,
 ) -> tuple[Any, Any]:
-    """The linear predictor without the effects, and its value at the columns' means. A flat intercept is sampled there."""
+    """The linear predictor without the effects, and its value at the columns' means, where a flat intercept lies."""
     coefficients, columns = regression.coefficients[family.is_ordered :], regression.columns[:, family.is_ordered :]
     if not coefficients:
         return pt.as_tensor(_offset(regression)), 0.0

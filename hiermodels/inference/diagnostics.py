@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# The sd of the error in the log density, past which it could move a posterior mean by a tenth of its sd.
+LARGEST_QUADRATURE_ERROR = 0.1
 LARGEST_RHAT = 1.01
 LEAST_ESS = 400
 LEAST_BFMI = 0.3
@@ -65,6 +67,8 @@ class Diagnostics:
         []
         """
         found = [f"the draws miss {region}" for region in self.missed]
+        if self.errors.get("quadrature", 0) > LARGEST_QUADRATURE_ERROR:
+            found.append("the nodes of the quadrature miss part of some group's effect, which may have two modes")
         if self.divergences:
             found.append(f"{self.divergences} draws diverged, so part of the posterior may have been missed")
         if unmixed := [name for name, value in self.rhat.items() if not value <= LARGEST_RHAT]:

@@ -4,6 +4,7 @@ NUTS cannot cross a deep valley, so a posterior with separate modes is drawn fro
 if it has none. The grid also stands in when every run has failed.
 """
 
+import itertools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -102,6 +103,7 @@ def _by_nuts(integrator: Integrator, sampler: nuts.Sampler, settings: Settings, 
     if not settings.tuning_is_ours:
         plan = (nuts.Tuning(int(tune or plan[0].tune), float(target_accept or plan[0].target_accept)),)
     regions, attempts = coverage.from_scan(integrator, sampler.modes), []
+    regions += itertools.starmap(coverage.Region, integrator.other_modes())
     longer = None
     for attempt, stricter in enumerate(plan):
         tuning = longer or stricter

@@ -1,7 +1,7 @@
 """Elementary functions of anything: NumPy's arrays, PyTensor's variables, and numbers in a compiled loop.
 
 A formula made of these and of arithmetic is written once, and serves all three. ``graphs/ops/elementary.py`` adds
-PyTensor's versions, and ``vectorised.py`` Numba's. A formula cannot branch, so it multiplies by a comparison, and both
+PyTensor's versions, and ``vectorised.py`` Numba's. A formula cannot branch, so it multiplies by a ``step``, and both
 of its branches must be finite.
 """
 
@@ -64,21 +64,27 @@ def log_beta_tail(logit: Any, a: Any, b: Any, side: Any) -> Any:
     return np.log(np.maximum(chance, 1e-300)) * side**2
 
 
+@singledispatch
+def step(x: Any) -> Any:
+    """1 above zero, and otherwise 0. A comparison would not do, as PyTensor's rewrites fail on booleans."""
+    return (x > 0) * 1.0
+
+
 @formula
 def sign(x: Any) -> Any:
-    return (x > 0) * 2.0 - 1
+    return 2 * step(x) - 1
 
 
 @formula
 def softplus(x: Any) -> Any:
     """log(1 + exp(x)), mirrored above zero so that nothing overflows or cancels."""
-    return (x > 0) * x + log1p(exp(-sign(x) * x))
+    return step(x) * x + log1p(exp(-sign(x) * x))
 
 
 @formula
 def log_ndtr(x: Any) -> Any:
     """Of the chance that a standard normal is below x."""
-    smaller, is_above = log_normal_tail(sign(x) * x), (x > 0) * 1.0
+    smaller, is_above = log_normal_tail(sign(x) * x), step(x)
     return is_above * log1p(-exp(smaller)) + (1 - is_above) * smaller
 
 

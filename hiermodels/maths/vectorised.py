@@ -96,6 +96,11 @@ def log1p(x: float) -> float:
 
 
 @_inlined
+def step(x: float) -> float:
+    return 1.0 if x > 0 else 0.0
+
+
+@_inlined
 def log1mexp(x: float) -> float:
     x = 1e-300 if x < 1e-300 else x
     series = x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x / 720)))))
@@ -180,5 +185,5 @@ def _stand_for(general: Any, compiled: Any) -> None:
     overload(general, jit_options=INLINED, strict=False)(lambda *types: lambda *values: compiled(*values))
 
 
-for _compiled in exp, log, log1p, log1mexp, log_normal_tail, log_gamma_tail, log_beta_tail:
+for _compiled in exp, log, log1p, step, log1mexp, log_normal_tail, log_gamma_tail, log_beta_tail:
     _stand_for(getattr(elementary, _compiled.__name__), _compiled)

@@ -5,6 +5,7 @@ from hiermodels.plots.covariates import covariate, growth
 from hiermodels.plots.funnels import funnel
 from hiermodels.plots.groups import effects, forest, pooling, ranks, shrinkage
 from hiermodels.plots.hyperparameters import conditional_means, contours, tau_density
+from hiermodels.plots.lifetimes import survival
 from hiermodels.plots.meta_design import operating_characteristics, prior_density
 from hiermodels.plots.meta_forest import meta_forest
 from hiermodels.plots.meta_funnel import meta_funnel
@@ -29,5 +30,6 @@ __all__ = [
     "ranks",
     "residuals",
     "shrinkage",
+    "survival",
     "tau_density",
 ]

@@ -17,7 +17,7 @@ from hiermodels.errors import DataError, listing
 from hiermodels.maths.arrays import determines, value_by_code
 from hiermodels.plots import canvas, observations
 from hiermodels.plots.canvas import GREY
-from hiermodels.questions import decisions, drawing
+from hiermodels.questions import decisions, drawing, meaning
 from hiermodels.questions import scale as scales
 from hiermodels.questions.averages import average
 from hiermodels.questions.means import scope_of
@@ -123,7 +123,9 @@ def series(words: Wording, options: ScopeOptions, along: str, as_numbers: bool =
             "Choose some with at=."
         )
     x = scope.positions[along].astype(float)
-    if _is_number(layout, along) and (as_numbers or len(scope.shown[along]) > 2):
+    if along == layout.outcome_name and scope.outcome is not None and layout.categories is None:
+        x = scope.outcome
+    elif _is_number(layout, along) and (as_numbers or len(scope.shown[along]) > 2):
         if along in scope.split:
             x = value_by_code(scope.rows.parts, scope.rows.values.numbers[along])[scope.part]
         else:
@@ -136,7 +138,8 @@ def series(words: Wording, options: ScopeOptions, along: str, as_numbers: bool =
     band = drawing.summarise(solution, average(solution, scope), words.probs)[:3]
     band = scales.shown(band, scales.of_values(words.scale, words.hierarchy, natural=True))
 
-    places = {name: _places(layout, scope, name) for name in scope.shown if name not in (along, *scope.split)}
+    named = [name for name in scope.shown if name not in (along, layout.outcome_name, *scope.split)]
+    places = {name: _places(layout, scope, name) for name in named}
     lines = []
     for stratum in range(strata.max() + 1):
         own = np.flatnonzero(strata == stratum)
@@ -155,7 +158,7 @@ def _value_text(words: Wording, name: str, value: Any) -> str:
     return words.value(name, value) if isinstance(value, float) and _is_number(words.layout, name) else as_text(value)
 
 
-def _line(ax: Axes, layout: Layout, along: str, line: Series, colour: str, has_band: bool = True) -> End:
+def draw_line(ax: Axes, layout: Layout, along: str, line: Series, colour: str, has_band: bool = True) -> End:
     shown = observations.on_axis(ax, layout, along, line.x)
     if has_band:
         ax.fill_between(shown, line.band[0], line.band[2], color=colour, alpha=0.2, linewidth=0)
@@ -168,7 +171,8 @@ def _line(ax: Axes, layout: Layout, along: str, line: Series, colour: str, has_b
 def _rows_along(
     ax: Axes, solution: Solution, along: str, rows: np.ndarray, colour: str, scale: Scale, crowd: int = 40
 ) -> None:
-    if len(rows):
+    # Among censored rows, those that were measured are no fair sample.
+    if len(rows) and solution.layout.censored is None:
         x, y = observations.some(solution, solution.layout.values.numbers[along], rows)
         observations.dots(ax, observations.on_axis(ax, solution.layout, along, x), y, colour, scale, crowd)
 
@@ -178,7 +182,7 @@ def _rows_in_categories(
 ) -> None:
     """A cross at each category's observed mean and, for measurements, its rows."""
     layout, rows = solution.layout, rows[places[rows] >= 0]
-    if layout.link.is_identity:
+    if observations.shows_rows(layout):
         x, y = observations.some(solution, places, rows)
         jitter = solution.rng("jitter").uniform(-0.05, 0.05, len(x))
         observations.dots(ax, x + shift + jitter, y, colour, scale, crowd=0)
@@ -193,7 +197,7 @@ def _points(ax: Axes, line: Series, shift: float, colour: str) -> End:
     return End(line.x[-1] + shift, line.band[1, -1], line.label, colour)
 
 
-def _name_lines(ax: Axes, ends: Sequence[End]) -> None:
+def name_lines(ax: Axes, ends: Sequence[End]) -> None:
     across, heights, labels, colours = zip(*ends, strict=True)
     canvas.label_ends(ax, across, heights, labels, colours)
 
@@ -206,16 +210,25 @@ def _options(layout: Layout, along: str | None, options: ScopeOptions) -> tuple[
     along = str(along or next(iter([*named, *numeric_covariates(layout), *layout.predictors])))
     if options.over is not None:
         options = replace(options, over=open_over(layout, replace(options, by=[along, *options.by_names])))
+    options = with_values(layout, replace(options, by=[along, *options.by_names]), has_axis=True)
+    return spelled(options.by[0], list(layout.predictors)) or options.by[0], options
+
+
+def with_values(layout: Layout, options: ScopeOptions, has_axis: bool) -> ScopeOptions:
+    """With a few values for each number in ``by`` that was given none, or many if it is the first and the axis."""
     at, by = dict(options.at or {}), []
-    for name in dict.fromkeys([along, *options.by_names]):
+    for name in dict.fromkeys(options.by_names):
         if options.over is not None and options.over.has(name):
             by.append(name)
             continue
+        if spelled(name, [layout.outcome_name]) and layout.categories is not None:
+            by.append(layout.outcome_name)
+            continue
         by.append(name := cells.resolve(layout, name))
         if _is_number(layout, name) and name not in layout.values.codes and not ScopeOptions(at=at).names(name):
-            is_axis = len(by) == 1 and len(np.unique(layout.values.numbers[name])) > 2
+            is_axis = has_axis and len(by) == 1 and len(np.unique(layout.values.numbers[name])) > 2
             at[name] = grid(layout, name) if is_axis else _moderator_values(layout, name)
-    return spelled(by[0], list(layout.predictors)) or by[0], replace(options, by=by, at=at)
+    return replace(options, by=by, at=at)
 
 
 def means(
@@ -242,7 +255,8 @@ def means(
     posterior
         A fit or an exact posterior.
     along
-        The number, category or grouping column on the horizontal axis. The default is the first in ``by``.
+        The number, category or grouping column on the horizontal axis. The default is the first in ``by``. An ordinal
+        outcome, here or in ``by``, gives each category's probability in place of the mean score.
     by
         One or more columns, with a line for each value. A number takes its 10th, 50th and 90th percentiles, and each
         row has the colour of the nearest.
@@ -272,6 +286,7 @@ def means(
     along, options = _options(layout, along, ScopeOptions(by, at, over, weights, groups))
     lines, scope = series(words, options, along, as_numbers=False)
     scale, has_data = scales.of_values(scale, solution.hierarchy, natural=True), data and over is None
+    has_data &= layout.censored is None and scope.outcome is None
     is_curve = _is_number(layout, along) and len(scope.shown[along]) > 2
 
     ax, ends = canvas.axes(ax), []
@@ -280,7 +295,7 @@ def means(
     for i, (line, shift) in enumerate(zip(lines, shifts, strict=True)):
         if is_curve:
             _rows_along(ax, solution, along, line.rows if has_data else line.rows[:0], f"C{i}", scale)
-            ends.append(_line(ax, layout, along, line, f"C{i}"))
+            ends.append(draw_line(ax, layout, along, line, f"C{i}"))
             continue
         if has_data:
             _rows_in_categories(ax, solution, places, line.rows, shift, f"C{i}", scale)
@@ -289,15 +304,16 @@ def means(
         canvas.label_columns(ax, scope.shown[along])
     canvas.effect_axis(ax, scale, "y")
     if len(lines) > 1:
-        _name_lines(ax, ends)
+        name_lines(ax, ends)
 
+    quantity = words.mean_axis if scope.outcome is None else meaning.outcome(solution, scope)
     notes = [f"by {canvas.short(name)}" for name in scope.shown if name != along and name not in scope.held]
     notes += [f"{canvas.short(name)} = {canvas.short(as_text(scope.shown[name][0]))}" for name in scope.held]
     notes += {TYPICAL: ["a typical group"], NEW: ["a new group"]}.get(groups, [])
     notes += [f"{words.percent} {'bands' if is_curve else 'intervals'}"]
-    if has_data and not (is_curve and layout.link.is_identity):
-        notes.append("dots are rates in bins" if is_curve else "× observed")
-    return canvas.finish(ax, canvas.short(along, 90), canvas.short(words.mean_axis, 140), "; ".join(notes))
+    if has_data and not (is_curve and observations.shows_rows(layout)):
+        notes.append(observations.bin_words(layout) if is_curve else "× observed")
+    return canvas.finish(ax, canvas.short(along, 90), canvas.short(quantity, 140), "; ".join(notes))
 
 
 def _chosen_groups(posterior: "Posterior", effect: Effect, groups: Any) -> np.ndarray:
@@ -383,15 +399,15 @@ def curves(
     for line in typical:
         colour = f"C{len(ends)}" if by else "black"
         _rows_along(ax, solution, along, line.rows, colour if by else GREY, scale)
-        ends.append(_line(ax, layout, along, line if by else line._replace(label="typical"), colour))
+        ends.append(draw_line(ax, layout, along, line if by else line._replace(label="typical"), colour))
     for line in own:
         colour = f"C{len(ends) - (by is None)}"
-        if words.link.is_identity:
+        if observations.shows_rows(layout):
             _rows_along(ax, solution, along, line.rows, colour, scale, crowd=100)
-        ends.append(_line(ax, layout, along, line, colour, has_band=False))
+        ends.append(draw_line(ax, layout, along, line, colour, has_band=False))
     canvas.effect_axis(ax, scale, "y")
-    _name_lines(ax, ends)
+    name_lines(ax, ends)
     notes = [f"by {canvas.short(by)}" if by else "a typical group", f"{words.percent} band"]
     notes += [f"thin lines by {canvas.short(words.noun(effect))}"] if len(chosen) else []
-    notes += [] if words.link.is_identity else ["dots are rates in bins"]
+    notes += [] if observations.shows_rows(layout) else [observations.bin_words(layout)]
     return canvas.finish(ax, canvas.short(along, 90), canvas.short(words.mean_axis, 140), "; ".join(notes))

@@ -49,12 +49,22 @@ def averages(layout: Layout, x: np.ndarray, rows: np.ndarray, most: int) -> tupl
     return np.bincount(codes, x * weights) / sizes, np.bincount(codes, values * weights) / sizes
 
 
+def shows_rows(layout: Layout) -> bool:
+    """Counts and ratings say little one by one, so they are averaged in bins."""
+    return not layout.counts_events and layout.categories is None
+
+
+def bin_words(layout: Layout) -> str:
+    return f"dots are {'rates' if layout.counts_events else 'means'} in bins"
+
+
 def some(solution: Solution, x: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     layout = solution.layout
-    if layout.link.is_identity:
+    if shows_rows(layout):
         rows = solution.rng("curves").permutation(rows)[:MOST_ROWS]
         return x[rows], own_means(layout)[rows]
-    return averages(layout, x, rows, int(np.clip(layout.outcome[rows].sum() / 10, 8, 20)))
+    information = layout.outcome[rows].sum() if layout.counts_events else len(rows)
+    return averages(layout, x, rows, int(np.clip(information / 10, 8, 20)))
 
 
 def dots(ax: Axes, x: Any, y: np.ndarray, colour: str, scale: Scale, crowd: int = 40) -> None:

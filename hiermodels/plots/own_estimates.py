@@ -69,7 +69,7 @@ def exists(solution: Solution, effect: Effect) -> bool:
         return bool(np.isfinite(own[0]).any())
     if not solution.hierarchy.pooling.has_spread:
         return False
-    if solution.hierarchy.likelihood.link.is_identity:
+    if solution.hierarchy.likelihood.link.is_identity and solution.hierarchy.normal_outcome is not None:
         return bool(np.isfinite(_from_residuals(solution, effect).estimate).any())
     return standing.is_standardised(Wording(solution), effect)
 

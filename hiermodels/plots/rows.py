@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from hiermodels.checks.working_model import mean_scores
 from hiermodels.data import cells
+from hiermodels.data.formula import outcomes
 from hiermodels.errors import DataError
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
@@ -30,7 +32,8 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     """Each row's residual in standard deviations.
 
     The means of bins are drawn with two standard errors. If the model's shape is right, they show no pattern. Rows that
-    are all 0 or 1 say nothing one by one, so only their bins are drawn.
+    are all 0 or 1 say nothing one by one, so only their bins are drawn. Where rows are not normal, a residual is the
+    row's score for its linear predictor, over the root of its information.
 
     Parameters
     ----------
@@ -55,13 +58,16 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     if fitted.by_group:
         raise ValueError("This model has one observation a group, so its residuals are those of funnel().")
     means = own_estimates.mean_of(solution, layout.rows)
-    typical = median_point(solution.drawn())
-    expected, variance = (
-        moment[0] for moment in solution.hierarchy.likelihood.moments(typical, means[None], fitted.size)
-    )
+    if solution.hierarchy.normal_outcome is None or not layout.link.is_identity:
+        _, gap, variance = mean_scores(solution)
+    else:
+        expected, variance = solution.hierarchy.likelihood.moments(
+            median_point(solution.drawn()), means[None], fitted.size
+        )
+        gap, variance = fitted.outcome - expected[0], variance[0]
     x = means if along is None else layout.values.numbers[numeric_axis(layout, along)]
     rows = np.flatnonzero(variance > 0)
-    x, gap, variance = x[rows], (fitted.outcome - expected)[rows], variance[rows]
+    x, gap, variance = x[rows], gap[rows], variance[rows]
 
     ax = canvas.axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.8)
@@ -119,6 +125,14 @@ def _distribution(solution: Solution) -> tuple[np.ndarray, Callable[[np.ndarray]
     def units(outcome: np.ndarray) -> np.ndarray:
         return np.bincount(codes, outcome) if by_group else outcome
 
+    if layout.categories is not None:
+        scores = outcomes.scores(layout.categories)
+        return (
+            np.arange(len(scores)),
+            lambda y: np.bincount(np.searchsorted(scores, y), minlength=len(scores)),
+            layout.outcome_name,
+            "number of rows",
+        )
     edges = _histogram_edges(units(layout.outcome), is_count)
 
     def frequencies(outcome: np.ndarray) -> np.ndarray:
@@ -174,6 +188,8 @@ def predictive(posterior: "Posterior", by: str | None = None, prob: float = 0.95
     >>> ax = hm.plots.predictive(hm.examples.rat_tumors().exact())
     """
     solution, layout, probs = posterior.solution, posterior.solution.layout, ladder.interval(prob)
+    if layout.censored is not None:
+        raise ValueError("Replicates are not censored, so they cannot be set against these rows. Use plots.survival().")
     if by is None:
         places, statistic, across, up = _distribution(solution)
     else:
@@ -196,5 +212,9 @@ def predictive(posterior: "Posterior", by: str | None = None, prob: float = 0.95
         ax.plot(x[is_outside], observed[is_outside], "o", color=canvas.ORANGE, markersize=4.5, label="outside")
     if by is not None and across in layout.values.codes:
         canvas.label_columns(ax, layout.column_labels(across))
-    title = f"{len(replicates):,} replicates" + "; the end bins take all beyond them" * (by is None)
+    elif by is None and layout.categories is not None:
+        canvas.label_columns(ax, layout.categories)
+    title = f"{len(replicates):,} replicates" + "; the end bins take all beyond them" * (
+        by is None and layout.categories is None
+    )
     return canvas.finish(ax, canvas.short(across, 90), canvas.short(up, 140), title)

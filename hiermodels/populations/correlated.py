@@ -125,7 +125,7 @@ class CorrelatedNormal:
         return _Block(block, spreads, partials)
 
     def count_in(self, unit: float) -> None:
-        """Make the ``roots`` of the main predictor multiples of this unit. Priors and reported values stay as they are."""
+        """Make the ``roots`` of the main predictor multiples of this unit. Priors and reported values do not change."""
         for name in (factor.name for factor in self.factors if not factor.predictor):
             self.basis[name], self.sds[name] = self.basis[name] * unit, self.sds[name] / unit
 

@@ -67,13 +67,15 @@ def _outcomes(model: "Model", by: str | None) -> pd.DataFrame:
     """What a score is the probability of. Offsets, standard errors and covariates belong to the model."""
     layout, fitted = model.hierarchy.layout, model.hierarchy.layout.fitted
     codes, labels = cross_validation.units(layout, by)
-    kind = model.hierarchy.likelihood.discrete, model.hierarchy.arm_link is None
+    kind = model.hierarchy.likelihood.discrete, model.hierarchy.arm_link is None, layout.categories is None
     # A whole group of a classic model of counts is scored by its total, and any smaller unit by its rows.
     if fitted.by_group and determines(layout.levels(GROUP).codes, codes):
         codes, outcome = codes[first_positions(layout.levels(GROUP).codes)], fitted.outcome
     else:
         outcome = layout.outcome
     rows = pd.DataFrame({"label": labels[codes], str(kind): outcome})
+    if layout.censored is not None and layout.censored.any():
+        rows["censored"] = layout.censored
     return rows.sort_values(list(rows.columns), ignore_index=True)
 
 

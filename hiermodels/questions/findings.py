@@ -117,9 +117,8 @@ def _population_of_rows(words: Wording) -> list[str]:
     )
     if words.layout.is_time:
         return _population_of_times(words, nouns)
-    sentences = [
-        f"In a typical {nouns}{words.at_average}, the {name}{', zeros included,' * words.has_extra_zeros} is {_typical(words)}."
-    ]
+    included = ", zeros included," * words.has_extra_zeros
+    sentences = [f"In a typical {nouns}{words.at_average}, the {name}{included} is {_typical(words)}."]
     if words.layout.categories is not None and len(words.layout.categories) <= MOST_CATEGORIES_NAMED:
         table = means.means(solution, ScopeOptions(groups=TYPICAL, each_category=True), words.probs, None)
         shares = [f"{share(chance)} for {as_text(label)}" for label, chance in table["median"].items()]
@@ -207,24 +206,19 @@ def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
     if meaning.predictor:
         subject, verb = f"the {wording.further_ratio(meaning.predictor)}", "is"
     elif words.link.ratio:
-        outcome = f"a higher {words.outcome}" if words.layout.categories is not None else words.outcome
-        subject, verb = (
-            f"the {words.ratio} for {outcome}{', apart from the extra zeros,' * words.has_extra_zeros}",
-            "is",
-        )
+        subject, verb = f"the {words.ratio} for {words.ratio_outcome}", "is"
     elif words.ratio:
         subject, verb = f"the {quantity}", "is multiplied by"
     else:
-        subject, verb = (
-            f"the difference in {'the ' if quantity.startswith('change') or not words.link.is_identity else ''}{quantity}",
-            "is",
-        )
+        article = "the " if quantity.startswith("change") or not words.link.is_identity else ""
+        subject, verb = f"the difference in {article}{quantity}", "is"
     opening = capital(first) + (f",{wording.where(meaning.levels)}" if meaning.levels else "")
     opening += f", averaged over {joined(meaning.across)}" if meaning.across else ""
     if not others:
         return f"{opening}, {subject} {verb} {estimate}."
     subject = f"the factor by which {subject} changes" if verb != "is" else subject
-    return f"{opening}, {subject} {'is multiplied' if words.ratio or meaning.predictor else 'changes'} by {estimate} {joined(others)}."
+    verb = "is multiplied" if words.ratio or meaning.predictor else "changes"
+    return f"{opening}, {subject} {verb} by {estimate} {joined(others)}."
 
 
 def _curve(words: Wording, column: str) -> str:

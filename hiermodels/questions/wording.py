@@ -147,6 +147,13 @@ class Wording:
         return self.link.ratio or ("ratio" if self.scale == "exp" else None)
 
     @property
+    def ratio_outcome(self) -> str:
+        """What that ratio is for."""
+        if self.layout.categories is not None:
+            return f"a higher {self.outcome}"
+        return self.outcome + ", apart from the extra zeros," * self.has_extra_zeros
+
+    @property
     def step_scale(self) -> Scale:
         """The display scale of coefficients and deviations."""
         return "exp" if self.ratio else scales.of_values(self.scale, self.hierarchy, natural=False)
@@ -218,7 +225,7 @@ class Wording:
             if self.ratio and meaning.steps:
                 return f"multiple of {typical}'s {self.ratio} for {self.outcome}{steps}"
             if self.ratio:
-                return f"{self.ratio} for {self.outcome} against {typical}{steps}"
+                return f"{self.ratio} for {self.ratio_outcome} against {typical}{steps}"
             return f"difference from {typical} in {'the change in ' if meaning.steps else ''}{self.step_name}{steps}"
         if effect.name in self.layout.further_effects:
             return effect.label

@@ -50,11 +50,23 @@ def _few_levels(words: Wording) -> list[str]:
 
 def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
     layout, name = words.layout, words.mean_name
+    splits: list[str | None] = [*_few_levels(words)]
+    if words.deviations and (layout.is_time or layout.censored is not None):
+        for by in splits or [None]:
+            caption = f"The probability that {words.outcome} is beyond each value{f', for each {by}' * bool(by)}."
+            yield Drawing(caption, partial(plots.survival, posterior, by, words.prob))
+    elif layout.categories is not None and len(layout.categories) <= adjusted_means.MOST_CATEGORIES:
+        for by in splits or [None]:
+            caption = f"The probability of each {words.outcome}{f', for each {by}' * bool(by)}."
+            yield Drawing(caption, partial(plots.means, posterior, layout.outcome_name, by, words.prob))
     if words.deviations:
         curves = partial(plots.curves, posterior, prob=words.prob, scale=words.scale)
         numeric = [x for x in adjusted_means.numeric_covariates(layout) if len(np.unique(layout.values.numbers[x])) > 2]
         for along in numeric[:MOST_COVARIATES]:
-            yield Drawing(f"The fitted {name} against {along}, over the data.", partial(curves, along=along))
+            yield Drawing(
+                f"The fitted {name} against {along}{', over the data' * (layout.censored is None)}.",
+                partial(curves, along=along),
+            )
         for by in _few_levels(words) if numeric else ():
             yield Drawing(f"The typical {name} for each {by}.", partial(curves, along=numeric[0], by=by))
         caption = "What the model leaves unexplained. If its shape is right, the bins' means show no pattern."

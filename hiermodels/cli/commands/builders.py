@@ -150,6 +150,7 @@ def multilevel(
     /,
     *,
     family: str = "normal",
+    link: str | None = None,
     trials: str | None = None,
     failures: str | None = None,
     weights: str | None = None,
@@ -157,6 +158,8 @@ def multilevel(
     expected: str | None = None,
     se: str | None = None,
     variance: str | None = None,
+    censored: str | None = None,
+    order: list[str] | None = None,
     population: str = "normal",
     nu: float | None = None,
     modelling: FormulaFlags | None = None,
@@ -167,22 +170,31 @@ def multilevel(
     Args:
         file: The data, or - for standard input.
         formula: In lme4's notation and in quotes, as in 'maths ~ ses + (1 | school)'.
-        family: normal, binomial, poisson or negative-binomial.
+        family: normal, student-t, lognormal, gamma, beta, weibull, binomial, poisson, negative-binomial or ordinal.
+        link: For binomial and ordinal: logit, probit or cloglog.
         trials: For binomial, the column of trials. Leave it out for rows of 0 or 1, or of two levels.
         failures: For binomial, the column of failures, in place of --trials.
-        weights: For a binomial proportion, the column of its trials.
+        weights: For normal, the column of precisions. For a binomial proportion, that of its trials.
         exposure: For poisson and negative-binomial, the column of time or population at risk.
         expected: The column of predicted risks for binomial, or of expected events for the other counts.
         se: For normal, the column of each row's known standard error.
         variance: The column of known variances, in place of --se.
+        censored: For measurements, a column of the words left, right and none.
+        order: For ordinal, the categories from the lowest to the highest, as in poor,fair,good.
         population: The shape of the effects: normal or, for one term with one effect, student-t.
         nu: For student-t, the degrees of freedom. The default is 4.
     """
     if "~" in str(file) and "~" not in formula:
         raise ValueError("The file comes first and the formula second: multilevel data.csv 'y ~ x + (1 | g)'.")
     columns = {"trials": trials, "exposure": exposure, "expected": expected, "se": se, "variance": variance}
-    columns |= {"failures": failures, "weights": weights}
-    choices = {"formula": formula, "family": family, "population": population.replace("-", "_"), "nu": nu}
+    columns |= {"failures": failures, "weights": weights, "censored": censored}
+    choices: dict[str, Any] = {
+        "formula": formula,
+        "family": family,
+        "population": population.replace("-", "_"),
+        "nu": nu,
+    }
+    choices |= {"link": link, "order": entries.names(order) or None}
     return _analyse("multilevel", file, modelling or FormulaFlags(), common, choices | columns)
 
 

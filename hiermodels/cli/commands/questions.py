@@ -174,6 +174,27 @@ def means(fit: File, /, *, averaging: Averaging | None = None, printing: Printin
     return saved.average(fit, "means", averaging, printing)
 
 
+def survival(
+    fit: File,
+    /,
+    *,
+    times: list[str] | None = None,
+    surviving: float | None = None,
+    averaging: Averaging | None = None,
+    printing: Printing | None = None,
+) -> int:
+    """The probability of lasting beyond some times, or the time that some share lasts.
+
+    Args:
+        fit: A file written by --save.
+        times: As in 12,24,36. The default is a few round ones that span the data.
+        surviving: Give the time at which the curve falls to this share. For the median time it is 0.5.
+    """
+    from hiermodels.cli import saved
+
+    return saved.survival(fit, times, surviving, averaging, printing or Printing())
+
+
 def pairwise(
     fit: File,
     column: str,
@@ -319,6 +340,7 @@ COMMANDS: list[Callable[..., int]] = [
     standardized,
     contrast,
     means,
+    survival,
     pairwise,
     slopes,
     joint_test,

@@ -6,6 +6,7 @@ from hiermodels.data.formula import syntax
 from hiermodels.data.formula.functions import Variable
 from hiermodels.data.formula.syntax import Node, quote
 from hiermodels.data.formula.terms import expand
+from hiermodels.data.query import SCALES
 
 
 def with_terms(formula: str, terms: Sequence[str]) -> str:
@@ -29,6 +30,19 @@ def with_further(formula: str, predicted: str, terms: Sequence[str]) -> str:
         if left.value == predicted:
             return f"{formula[: right.end]} + {' + '.join(terms)}{formula[right.end :]}"
     return f"{formula.rstrip().rstrip(';')}; {predicted} ~ {' + '.join(terms)}"
+
+
+def with_scale_named(formula: str, scale: str) -> str:
+    """For a family that has another name for its scale."""
+    for left, _ in syntax.parse(formula)[1:]:
+        if left.value in SCALES:
+            return formula[: left.start] + scale + formula[left.end :]
+    return formula
+
+
+def with_outcome(formula: str, outcome: str) -> str:
+    node = expand(formula).outcome.node
+    return formula[: node.start] + outcome + formula[node.end :]
 
 
 def with_slope(formula: str, group: Sequence[str], term: str) -> str:

@@ -59,8 +59,8 @@ def with_scores(table: Table, name: str, order: Sequence[Any] | None) -> tuple[T
     scored = np.append(locate(pd.Index(words), found) + 1.0, np.nan)[codes]
     if len(wrong := np.flatnonzero(scored == 0)):
         raise DataError(
-            f"Column {name!r}, {whole.place(wrong[0])}: found {whole.cell(name, wrong[0])}, which order= does not list. "
-            "Add it in its place, or name it in na_values= if it means no answer."
+            f"Column {name!r}, {whole.place(wrong[0])}: found {whole.cell(name, wrong[0])}, which order= does not "
+            "list. Add it in its place, or name it in na_values= if it means no answer."
         )
     return table.with_columns({column.name: scored}), words
 
@@ -81,7 +81,7 @@ def categories_of(name: str, outcome: np.ndarray, words: Sequence[str]) -> list[
         raise DataError(f"The outcome {name!r} is the same in every row, so there is no variation to model.")
     if len(words or numbers) > limits.CATEGORIES:
         raise DataError(
-            f"The outcome {name!r} has {len(words or numbers):,} categories, past the limit of {limits.CATEGORIES}. For "
-            "so fine a scale, use family='normal' or 'beta'."
+            f"The outcome {name!r} has {len(words or numbers):,} categories, past the limit of {limits.CATEGORIES}. "
+            "For so fine a scale, use family='normal' or 'beta'."
         )
     return list(words) or (numbers.astype(np.int64) if (numbers == np.round(numbers)).all() else numbers).tolist()

@@ -67,7 +67,7 @@ class Rows:
 
     @property
     def censored(self) -> np.ndarray | None:
-        """1 where the truth lies above the outcome, −1 where below, and otherwise 0. None if the call has no such part."""
+        """1 where the truth lies above the outcome, −1 where below, and otherwise 0. None without censoring."""
         event = expand(self.formula).event
         return self.role("censored") if event is None else 1 - evaluate(event.argument, self.numbers, {})
 

@@ -57,7 +57,7 @@ class GeneralConditional(Conditional):
         return self.integrator.draw_levels(seen, self.layout.spreads(points), points[TERMS], rng)
 
     def _predictors(self, points: Points, query: Query, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """The main one, under an empty name, and any further ones. A query of effects alone has them all in the first."""
+        """The main one, under an empty name, and any further ones. Effects alone all count in the first."""
         layout, spreads = self.layout, self.layout.spreads(points)
         found = {"": layout.centre(points, query)}
         if query.further is not None:
@@ -205,10 +205,11 @@ class GeneralConditional(Conditional):
 
             def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
                 integrals = integrate(spreads, terms, quadrature.USUAL_DEPTH)
-                lower, upper = tails.of_levels(integrals, by_total)
+                log_predictive = self._log_probability(integrals, pick.levels)
+                lower, upper = tails.of_levels(integrals, log_predictive, by_total)
                 if whole:
                     lower, upper = np.full_like(lower, np.nan), np.minimum(2 * np.minimum(lower, upper), 1)
-                return self._log_probability(integrals, pick.levels), lower, upper
+                return log_predictive, lower, upper
 
             log_predictive, lower, upper = _in_pieces(evaluate, *at, cost)
         else:

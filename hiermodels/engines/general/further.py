@@ -111,7 +111,7 @@ class Further:
 
 
 class Thresholds(Further):
-    """The terms are the logs of the gaps between thresholds. The middle one is zero, as the intercept moves them all."""
+    """The terms are the logs of the gaps between thresholds. The middle one is zero, and the intercept moves all."""
 
     is_logged = True
 

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiermodels.engines.base import Integrator
-from hiermodels.engines.general import estimate, mode, nodes, quadrature, routes, separation
+from hiermodels.engines.general import estimate, mode, nodes, quadrature, rivals, routes, separation
 from hiermodels.engines.general.layout import TERMS, Place, TermLayout
 from hiermodels.engines.general.stand_ins import Located, StandIns
 from hiermodels.engines.general.tables import Tables
@@ -33,14 +33,6 @@ LARGEST_WEIGHT_SD = 0.35
 TAIL_DISTANCE, LARGEST_TAIL_ERROR = 3.0, 1.0
 PROBES, ERROR_POINTS = 16, 24
 DRAWING_DEPTH = 9.0
-
-
-class _Middle(NamedTuple):
-    """A point in the middle of the posterior, its sampled coordinates, and a square root of their covariance."""
-
-    point: mode.Local
-    coordinates: np.ndarray
-    scales: np.ndarray
 
 
 class _Unknowns(NamedTuple):
@@ -95,10 +87,36 @@ class GeneralIntegrator(Integrator):
     # What is worked out once
 
     @cached_property
-    def _middle(self) -> _Middle:
+    def _modes(self) -> list[rivals.Rival]:
         """Under normal populations, whatever the shape."""
+        parameters = replace(self.parameters, free=0)
         with np.errstate(all="ignore"):
-            return _Middle(*mode.middle(self.layout, replace(self.parameters, free=0)))
+            first = mode.middle(self.layout, parameters)
+            return [rivals.Rival(first, 1.0)] if self.layout.family.is_log_concave else rivals.find(first, parameters)
+
+    @property
+    def _middle(self) -> mode.Middle:
+        return self._modes[0].middle
+
+    def other_modes(self) -> list[tuple[str, Callable[[np.ndarray], np.ndarray], float]]:
+        def holds(other: mode.Middle, u: np.ndarray) -> np.ndarray:
+            terms = self._unknowns(self.parameters.constrain(u)).terms
+            whole = rivals.progress(self._middle, other, other.coordinates, other.point.terms)
+            return rivals.progress(self._middle, other, u[:, : len(other.coordinates)], terms) > whole / 2
+
+        def values(found: mode.Middle) -> np.ndarray:
+            points = self._with_terms(self.parameters.constrain(found.coordinates[None]), found.point.terms[None])
+            return np.array([points[name][0] for name in self.parameters.names])
+
+        def described(other: rivals.Rival) -> str:
+            here, there = values(self._middle), values(other.middle)
+            k = int(np.argmax(np.abs(here - there) ** 2 / (np.abs(here) + np.abs(there) + self.layout.unit)))
+            return (
+                f"a mode with about {other.share:.1%} of the posterior, in which other rows are the unusual ones and "
+                f"{self.parameters.names[k]} is near {there[k]:.3g}, not {here[k]:.3g}"
+            )
+
+        return [(described(other), partial(holds, other.middle), other.share) for other in self._modes[1:]]
 
     @cached_property
     def whitening(self) -> Whitening | Shift:
@@ -113,7 +131,12 @@ class GeneralIntegrator(Integrator):
         # Under separation some predictors range so far that no fixed weight could describe their rows.
         span = separation.open_cone(layout.regression, layout.family, layout.to_user).span
         with np.errstate(all="ignore"):
-            return point.stand_ins(ignored=(np.abs(layout.predictor.dense @ span) > 1e-9).any(axis=1))
+            shares = 1.0 * (np.abs(layout.predictor.dense @ span) <= 1e-9 * layout.unit).all(axis=1)
+            if layout.by_level and not layout.family.is_log_concave and not self.has_rival_centres:
+                # A level with two modes gets a stand-in that spans both.
+                excess = rivals.excess_variances(point)
+                shares /= layout.rows.by_row(np.where(excess > rivals.EXCESS_VARIANCE, 1 + excess, 1))
+            return point.stand_ins(shares)
 
     def _probes(self) -> np.ndarray:
         """Coordinates that are strewn more widely than the posterior is."""

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -147,16 +147,16 @@ class Local:
         gradient[self.layout.joint_effects :] += self._coefficient_prior[0]
         return gradient
 
-    def stand_ins(self, ignored: np.ndarray | bool = False) -> StandIns:
-        """They have the levels' true conditional means here. The ``ignored`` rows carry no weight."""
-        layout, weights = self.layout, np.where(ignored, 0, self.weights)
+    def stand_ins(self, shares: np.ndarray | float = 1.0) -> StandIns:
+        """They have the levels' true conditional means here. Each row carries this share of its weight."""
+        layout, weights = self.layout, shares * self.weights
         columns, matrix = layout.rows.columns[: layout.by_level], layout.rows.effect_matrix(layout.by_level).T
         information = layout.rows.sum(weights * columns[:, None] * columns)
         at_zero = matrix @ (self.scores + weights * (matrix.T @ (self.root @ self.integrals.means[:, 0]).ravel()))
         coupling, predictor = matrix @ sparse.diags_array(-weights), layout.predictor
         scattered = coupling @ predictor.scattered
         for own, design in zip(self._curvatures[0, 1:], self._further_designs, strict=True):
-            scattered -= matrix @ _weighted(design, np.where(ignored, 0, own))[:, : layout.main_terms.start]
+            scattered -= matrix @ _weighted(design, shares * own)[:, : layout.main_terms.start]
         change = Affine(0 * at_zero, coupling @ predictor.dense, sparse.csr_array(scattered))
         return StandIns(information, replace(change, offset=at_zero - change(self.terms[None])[0]))
 
@@ -311,20 +311,28 @@ def _spread_density(here: Local, parameters: Parameters) -> newton.BatchFunction
     return lambda u: np.concatenate([evaluate(u[some]) for some in arrays.chunks(len(u), cost)])
 
 
-def middle(layout: TermLayout, parameters: Parameters) -> tuple[Local, np.ndarray, np.ndarray]:
+class Middle(NamedTuple):
     """A point near the middle of the posterior, its sampled coordinates, and a square root of their covariance."""
+
+    point: Local
+    coordinates: np.ndarray
+    scales: np.ndarray
+
+
+def middle(layout: TermLayout, parameters: Parameters, start: tuple[np.ndarray, np.ndarray] | None = None) -> Middle:
+    """Any ``start`` has the sampled coordinates and the terms."""
 
     def at(u: np.ndarray, terms: np.ndarray) -> Local:
         return climb(Local(layout, layout.spreads(parameters.constrain(u[None]))[0], terms), 0.01)
 
-    u = parameters.start()
-    here = at(u, first_terms(layout))
+    u, terms = start or (parameters.start(), first_terms(layout))
+    here = at(u, terms)
     for _ in range(12):
         previous, (u, basis) = u, newton.maximise(_spread_density(here, parameters), u, 1.0)
         here = at(u, here.terms)
         if np.abs(np.linalg.solve(basis, u - previous)).max() < 0.5:
             break
-    return here, u, basis
+    return Middle(here, u, basis)
 
 
 def regular(layout: TermLayout, spreads: np.ndarray) -> np.ndarray:

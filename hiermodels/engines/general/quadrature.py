@@ -85,7 +85,7 @@ class Integrand:
         return np.array(small.sandwich(self.root, self.rows.reach[:effects, :effects])) * self.sharpness
 
     def first_guess(self) -> np.ndarray:
-        """Of each level's peak. Measurements can put it very many widths from zero, so they are fitted by least squares."""
+        """Of each level's peak. That of measurements can be very far from zero, so least squares finds it."""
         rows, u = self.rows, np.zeros((len(self.root), *self.shape))
         if self.start is not None or not isinstance(rows.family, Continuous):
             return u if self.start is None else u + self.start
@@ -201,7 +201,7 @@ class Integrals:
         """Without ``Constants``."""
         return self.top + np.log(self._mass)
 
-    def _mean(self, at_nodes: list[np.ndarray]) -> np.ndarray:
+    def mean(self, at_nodes: list[np.ndarray]) -> np.ndarray:
         """Of a function, given its values in each batch."""
         total = np.zeros((*at_nodes[0].shape[:-3], *self.integrand.shape))
         for batch, values in zip(self.batches, at_nodes, strict=True):
@@ -210,12 +210,12 @@ class Integrals:
 
     @cached_property
     def means(self) -> np.ndarray:
-        return self._mean([batch.u for batch in self.batches])
+        return self.mean([batch.u for batch in self.batches])
 
     @cached_property
     def covariances(self) -> np.ndarray:
         centred = [batch.u - self.means[:, None, :, batch.levels] for batch in self.batches]
-        return self._mean([u[:, None] * u for u in centred])
+        return self.mean([u[:, None] * u for u in centred])
 
     def moments_under_normals(self) -> tuple[np.ndarray, np.ndarray]:
         """The means and covariances. For a mixture of normals, those of u over its own normal's sd, averaged."""
@@ -305,7 +305,7 @@ class Integrals:
             return scores, weights
         columns = np.array(small.apply(small.transposed(root), rows.columns[: len(root)]))
         log_density = self.population.log_density
-        of_prior = self._mean([log_density(batch.u + STEP) - log_density(batch.u - STEP) for batch in self.batches])
+        of_prior = self.mean([log_density(batch.u + STEP) - log_density(batch.u - STEP) for batch in self.batches])
         precision = _identity(len(root)) + rows.sum(weights * columns[:, None] * columns)
         excess = small.solve(small.cholesky(precision), rows.sum(scores * columns) + of_prior / (2 * STEP))
         return scores - weights * small.dot(columns, rows.by_row(np.array(excess))), weights

@@ -1,7 +1,7 @@
 """The three ways in which the sampler can treat the largest factor. Each gives the graph's inputs, and its own error.
 
 Sampling its effects is exact, and the default. Summing over nodes suits levels of a few 0/1 rows, whose effects are far
-from normal; populations with heavy tails, under which an effect can have two modes; and more levels than could be
+from normal; populations or rows with heavy tails, where an effect has two modes; and more levels than could be
 stored. Tables suit many rows a level.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hiermodels.engines.general import nodes, quadrature
+from hiermodels.engines.general import nodes, quadrature, rivals
 from hiermodels.engines.general.layout import MOST_SAMPLED_EFFECTS, TermLayout
 from hiermodels.engines.general.mode import Local
 from hiermodels.engines.general.stand_ins import Located, StandIns, heavy_tailed_nodes
@@ -41,6 +41,12 @@ def suits_tables(layout: TermLayout) -> bool:
 
 def suits_nodes(layout: TermLayout, population: Shape, middle: Callable[[], Local]) -> bool:
     """``middle`` finds a point in the middle of the posterior, which is seldom needed."""
+    if (
+        layout.by_level
+        and not layout.family.is_log_concave
+        and rivals.excess_variances(middle()).max() > rivals.EXCESS_VARIANCE
+    ):
+        return True
     if layout.by_level != 1:
         return layout.by_level * layout.largest.levels > MOST_SAMPLED_EFFECTS
     if population.freedom < np.inf or (layout.largest.levels > MOST_SAMPLED_INTERCEPTS and not suits_tables(layout)):

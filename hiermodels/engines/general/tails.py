@@ -7,17 +7,22 @@ intercept when the level's rows are alike, and otherwise the total is matched at
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
+from hiermodels.engines.general import quadrature
 from hiermodels.engines.general.quadrature import Integrals
 from hiermodels.maths import small
+from hiermodels.populations.shapes import NORMAL
 
 NORMAL_NODES, NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 STEPS = np.linspace(-2.7, 2.7, 37)
 # A mixture's wider normals are left out once they hold this share of the smaller tail.
 PRECISION = 1e-3
+# A population this many times wider is as good as flat. Its nodes must be fine, and reach far into the tails.
+FLAT, FINE_DEPTH = 100.0, 40.0
 
 
 def _chance_below(a: np.ndarray, b: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -48,15 +53,26 @@ def of_normal(means: np.ndarray, variances: np.ndarray, weights: np.ndarray, who
     return special.ndtr(distance), special.ndtr(-distance)
 
 
-def _of_estimates(integrals: Integrals) -> Callable[[float], np.ndarray]:
-    """For one effect a level, from the normal stand-in for its rows."""
-    rows, root, (scores, weights) = integrals.integrand.rows, integrals.integrand.root[0, 0], integrals.derivatives
-    information = rows.sum(weights * rows.columns[0] ** 2)
-    score = rows.sum(scores * rows.columns[0]) + information * root * integrals.means[0]
+def _of_estimates(integrals: Integrals, log_predictive: np.ndarray) -> Callable[[float], np.ndarray]:
+    """For one effect a level: the chance that a new level's effect lies beyond a draw from this one's own likelihood.
+
+    That is exact where the effect only shifts the rows (Fisher, 1934). If no data could be more extreme than a level's,
+    as when all its rows are censored, the tail is the probability of those data.
+    """
+    integrand, (below, above) = integrals.integrand, integrals.integrand.rows.bounds
+    ends = np.where(np.array([above & ~below, below & ~above])[:, None], np.exp(np.minimum(log_predictive, 0)), 1)
+    if not len(bounded := np.flatnonzero(below & above)):
+        return lambda width: ends
+    wide = FLAT * (1 + integrand.root)
+    own = quadrature.integrate(replace(integrand.of_levels(bounded), root=wide), NORMAL, FINE_DEPTH)
+    # A population that is narrower than the nodes' spacing is widened to it.
+    narrowest = np.sqrt(own.covariances[0, 0]) / 4
 
     def tails(width: float) -> np.ndarray:
-        distance = np.where(information > 0, score / np.sqrt(information * (1 + information * (width * root) ** 2)), 0)
-        return special.ndtr([distance, -distance])
+        found, sds = ends.copy(), np.maximum(width * integrand.root[0, 0] / wide[0, 0], narrowest)
+        distances = [batch.u[0] / sds[:, batch.levels] for batch in own.batches]
+        found[..., bounded] = own.mean([special.ndtr([x, -x]) for x in distances])
+        return found
 
     return tails
 
@@ -76,9 +92,9 @@ def _of_totals(integrals: Integrals) -> Callable[[float], np.ndarray]:
     return tails
 
 
-def of_levels(integrals: Integrals, by_total: bool) -> np.ndarray:
+def of_levels(integrals: Integrals, log_predictive: np.ndarray, by_total: bool) -> np.ndarray:
     """The lower and upper tails, with shape (2, points, levels)."""
-    under_normal = _of_totals(integrals) if by_total else _of_estimates(integrals)
+    under_normal = _of_totals(integrals) if by_total else _of_estimates(integrals, log_predictive)
     tails = np.zeros((2, *integrals.integrand.shape))
     for log_weight, width, log_wider in integrals.population.ladder:
         # Only a normal too wide for the arithmetic fails, and it puts half of its mass on each side.

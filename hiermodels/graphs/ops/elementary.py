@@ -26,6 +26,9 @@ class Exp(_Function):
         return [cotangents[0] * outputs[0]]
 
 
+_EXP: Any = Exp()  # type: ignore[abstract]
+
+
 class Log(_Function):
     def impl(self, *inputs: Any) -> Any:
         return np.log(*inputs)
@@ -42,12 +45,20 @@ class Log1p(_Function):
         return [cotangents[0] / (1 + inputs[0])]
 
 
+class Step(_Function):
+    def impl(self, *inputs: Any) -> Any:
+        return elementary.step(*inputs)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [inputs[0].zeros_like()]
+
+
 class Log1mexp(_Function):
     def impl(self, *inputs: Any) -> Any:
         return elementary.log1mexp(*inputs)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        return [cotangents[0] * Exp()(-inputs[0] - outputs[0])]
+        return [cotangents[0] * _EXP(-inputs[0] - outputs[0])]
 
 
 class LogNormalTail(_Function):
@@ -55,11 +66,11 @@ class LogNormalTail(_Function):
         return elementary.log_normal_tail(*inputs)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        return [-cotangents[0] * Exp()(-inputs[0] * inputs[0] / 2 - outputs[0] - elementary.LOG_ROOT_2_PI)]
+        return [-cotangents[0] * _EXP(-inputs[0] * inputs[0] / 2 - outputs[0] - elementary.LOG_ROOT_2_PI)]
 
 
 class _Tail(ps.ScalarOp):
-    """Its derivatives in the shapes have no closed form, so all are central differences, right to about seven digits."""
+    """Its derivatives in the shapes have no closed form, so all are central differences, to about seven digits."""
 
     def output_types(self, types: Any) -> list[Any]:
         return [ps.float64]
@@ -68,8 +79,8 @@ class _Tail(ps.ScalarOp):
         _, *shapes, side = inputs
         steps, found = [STEP, *(STEP * shape for shape in shapes)], []
         for k, step in enumerate(steps):
-            above, below = (self(*inputs[:k], inputs[k] + own, *inputs[k + 1 :]) for own in (step, -step))
-            found.append(cotangents[0] * (above - below) / (2 * step))
+            ends: Any = [self(*inputs[:k], inputs[k] + own, *inputs[k + 1 :]) for own in (step, -step)]
+            found.append(cotangents[0] * (ends[0] - ends[1]) / (2 * step))
         return [*found, 0 * side]
 
 
@@ -95,6 +106,7 @@ def _register(scalar: Any, compiled: Any) -> None:
 _register(Exp, vectorised.exp)
 _register(Log, vectorised.log)
 _register(Log1p, vectorised.log1p)
+_register(Step, vectorised.step)
 _register(Log1mexp, vectorised.log1mexp)
 _register(LogNormalTail, vectorised.log_normal_tail)
 _register(LogGammaTail, vectorised.log_gamma_tail)

@@ -1,0 +1,163 @@
+"""Whether measurements scatter as their family says: in shape, by covariate, and from group to group.
+
+A row's quantile residual is the normal score of its place in its own distribution (Dunn and Smyth, 1996). At one draw
+from the posterior these are independent and standard normal, if the model is right (Yuan and Johnson, 2012). A censored
+row gets a random place in its tail.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from hiermodels.checks import unequal_variance
+from hiermodels.checks.base import Check, bonferroni
+from hiermodels.data import calls
+from hiermodels.data.formula import editing, quote
+from hiermodels.data.multilevel import FormulaLayout
+from hiermodels.data.query import ZERO, further_factor
+from hiermodels.errors import listing
+from hiermodels.families.continuous import Continuous
+from hiermodels.parameters import take
+
+if TYPE_CHECKING:
+    from hiermodels.questions.solution import Solution
+
+LEVEL = 0.002
+FEWEST_ROWS = 20
+# These do no harm: a skewness, an excess kurtosis, and the sd over the rows of the log of their scale.
+HARMLESS_SKEW, HARMLESS_KURTOSIS, HARMLESS_SCALE = 0.25, 1.0, 0.1
+# Skew is measured within so many sds, so that it is not that of a few outliers.
+CLIP = 2.5
+MOST_TERMS, MOST_RATINGS = 3, 11
+
+
+def quantile_residuals(solution: "Solution", family: Continuous) -> np.ndarray:
+    """NaN for an extra zero."""
+    layout, rng = solution.layout, np.random.default_rng(0)
+    points, eta = solution.conditional.predictors(take(solution.drawn(), slice(1)), layout.rows, rng)
+    with np.errstate(all="ignore"):
+        own, outcome = family.own_values(points, layout.size), family.link.forward(layout.outcome)
+        below, above = (family.log_tail(outcome, eta, own, np.full(1, side))[0] for side in (-1.0, 1.0))
+    is_low = below < above
+    if layout.censored is not None:
+        is_low, shares = np.where(layout.censored, layout.censored < 0, is_low), np.log(rng.random(len(outcome)))
+        below, above = below + shares * (layout.censored < 0), above + shares * (layout.censored > 0)
+    scores = np.where(is_low, special.ndtri_exp(below), -special.ndtri_exp(above))
+    return np.where(np.isfinite(outcome), scores, np.nan)
+
+
+def _call(layout: FormulaLayout, family: str, formula: str | None = None) -> str:
+    rows = layout.design.rows
+    formula = formula or rows.formula
+    if (scale := "dispersion" if family in ("gamma", "beta", "weibull") else "sigma") != layout.family.scale:
+        formula = editing.with_scale_named(formula, scale)
+    kept = {name: column for name, column in rows.arguments.items() if name != "weights"}
+    return calls.with_formula(formula, family=family, **kept)
+
+
+def _for_skew(layout: FormulaLayout, is_right: bool) -> str:
+    """The family that the outcome's values allow."""
+    y, name, formula = layout.outcome, layout.family.name, layout.design.rows.formula
+    if layout.link.is_exponential:
+        others = ["lognormal"] if is_right else ["gamma", "weibull"]
+        better = [own for own in others if own != name and not (own == "weibull" and y.min() == 0)]
+        if better and not (name == "weibull" and not is_right):
+            return f"Try {_call(layout, better[0])}"
+    elif layout.link.is_identity and layout.log_base is None:
+        is_plain = layout.censored is None and not layout.scheme.further
+        if is_plain and len(np.unique(y)) <= MOST_RATINGS:
+            return f"For ratings, use {_call(layout, 'ordinal')}"
+        if y.min() >= 0 and (is_right or y.max() < 1):
+            with_zeros = editing.with_further(formula, ZERO, ["1"]) if y.min() == 0 else formula
+            counts = " For counts, use family='negative_binomial'." * bool(
+                is_plain and y.min() == 0 and (y % 1 == 0).all()
+            )
+            return f"Use {_call(layout, 'lognormal' if is_right else 'beta', with_zeros)}{counts}"
+    return "Look for a transformation of the outcome, or a limit at which it is censored (censored=)."
+
+
+def _shape(layout: FormulaLayout, scores: np.ndarray, evened: np.ndarray) -> list[Check]:
+    """Skew brings some kurtosis with it, and so does unequal variance, which is taken out of the ``evened`` scores."""
+    from scipy import stats
+
+    clipped = np.clip(scores, *(np.median(scores) + np.array([-CLIP, CLIP]) * scores.std()))
+    skew, kurtosis = stats.skew(clipped), stats.kurtosis(evened)
+    message = (
+        f"The rows are skewed, with a longer {'upper' if skew > 0 else 'lower'} tail than the family allows, so "
+        f"predictions and the extreme groups are off. {_for_skew(layout, bool(skew > 0))}"
+    )
+    p_value = stats.skewtest(clipped).pvalue if abs(skew) > HARMLESS_SKEW else 1.0
+    if (of_skew := Check("skew", float(p_value), message, level=LEVEL)).failed or not layout.family.has_variance:
+        return [of_skew]
+    cure, outcome = "See whether the extreme rows are mistakes.", layout.scheme.formula.outcome.node
+    if layout.link.is_identity:
+        cure = f"Use {_call(layout, 'student_t')}"
+    elif layout.link.is_exponential and layout.outcome.min() > 0 and ZERO not in layout.scheme.further:
+        logged = editing.with_outcome(layout.design.rows.formula, f"log({outcome.text})")
+        cure = f"Use {_call(layout, 'student_t', logged)}"
+    message = f"The rows have heavier tails than the family allows, so a few of them sway the estimates. {cure}"
+    p_value = stats.kurtosistest(evened, alternative="greater").pvalue if kurtosis > HARMLESS_KURTOSIS else 1.0
+    return [of_skew, Check("heavy tails", float(p_value), message, level=LEVEL)]
+
+
+def _main_effects(layout: FormulaLayout) -> Iterator[tuple[str, np.ndarray]]:
+    """Each that the scale's formula lacks, as it is written, and its columns."""
+    start, further = 0, layout.scheme.further.get(str(layout.family.scale), ())
+    known = {name for term in further for name in term.predictors}
+    for term in layout.scheme.fixed:
+        columns, start = layout.design.columns[:, start : start + term.width], start + term.width
+        if len(term.parts) == 1 and term.width and not known & set(term.predictors):
+            yield term.parts[0].variable.node.text, columns
+
+
+def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> tuple[list[Check], np.ndarray]:
+    """The test of Fligner and Killeen (1976), which heavy tails do not set off, and the scores evened out."""
+    from scipy import stats
+
+    sizes = special.ndtri((1 + stats.rankdata(np.abs(scores)) / (len(scores) + 1)) / 2)
+    sizes, tests, log_scales = sizes - sizes.mean(), {}, {}
+    for text, columns in _main_effects(layout):
+        centred = columns[used] - columns[used].mean(axis=0)
+        slopes, _, rank, _ = np.linalg.lstsq(centred / (np.ptp(centred, axis=0) + 1e-300), sizes)
+        fitted = centred / (np.ptp(centred, axis=0) + 1e-300) @ slopes
+        # A normal's mean size grows by this much for each unit in the log of its sd.
+        log_scales[text] = fitted / np.sqrt(2 / np.pi)
+        is_harmless = not rank or log_scales[text].std() < HARMLESS_SCALE
+        tests[text] = 1.0 if is_harmless else float(special.chdtrc(rank, fitted @ fitted / sizes.var()))
+    if not tests:
+        return [], scores
+    p_value, failed = bonferroni(tests, LEVEL)
+    failed, scale = failed[:MOST_TERMS], str(layout.family.scale)
+    formula = editing.with_further(layout.design.rows.formula, scale, failed or ["1"])
+    message = (
+        f"How widely the rows scatter depends on {' and '.join(failed)}, but the model gives them one {scale}, so some "
+        f"intervals are too narrow and others too wide. Use the formula {listing([formula])}."
+    )
+    evened = scores / np.exp(log_scales[failed[0]]) if failed else scores
+    return [Check("variance by covariate", p_value, message, level=LEVEL)], evened
+
+
+def _by_group(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> list[Check]:
+    factor, scale = layout.largest, str(layout.family.scale)
+    if further_factor(scale, factor.name) in layout.groupings:
+        return []
+    term = f"(1 | {':'.join(map(quote, layout.groupings[factor.name]))})"
+    cure = f"use the formula {listing([editing.with_further(layout.design.rows.formula, scale, [term])])}"
+    if layout.link.is_identity and layout.log_base is None and layout.outcome.min() > 0:
+        cure += ", or family='lognormal' if the higher groups scatter more"
+    squares, counts = (np.bincount(factor.codes[used], x, len(factor.labels)) for x in (scores**2, None))
+    return unequal_variance.check(layout.labels(layout.effect()), squares, counts, cure)
+
+
+def check(solution: "Solution", layout: FormulaLayout, family: Continuous) -> list[Check]:
+    scores = quantile_residuals(solution, family)
+    used = np.isfinite(scores)
+    scores = scores[used]
+    if len(scores) < FEWEST_ROWS or not np.ptp(scores):
+        return _by_group(layout, scores, used)
+    of_covariates, evened = _by_covariate(layout, scores, used)
+    of_shape = _shape(layout, scores, evened)
+    # The family that cures skew also changes how the variance goes with the mean.
+    return of_shape if of_shape[0].failed else [*of_shape, *of_covariates, *_by_group(layout, evened, used)]
