@@ -290,6 +290,10 @@ class Layout(ABC):
     def terms(self) -> dict[str, Term]:
         """Each covariate, or each term of a formula."""
 
+    def further_terms(self) -> dict[str, list[str]]:
+        """Each term of a further predictor, such as "zero:site", and the names of its coefficients."""
+        return {}
+
     def outcome_values(self, given: Any) -> tuple[pd.Index, np.ndarray]:
         """Values of the outcome whose chances are asked for: as they are shown, and as the model holds them."""
         raise DataError(

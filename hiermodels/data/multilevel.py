@@ -274,6 +274,14 @@ class FormulaLayout(Layout):
             if term.parts
         }
 
+    def further_terms(self) -> dict[str, list[str]]:
+        return {
+            f"{predictor}:{term.name}": [f"{predictor}:{name}" for name in term.column_names("")]
+            for predictor, terms in self.scheme.further.items()
+            for term in terms
+            if term.parts
+        }
+
     def outcome_values(self, given: Any) -> tuple[pd.Index, np.ndarray]:
         if self.counts_events or self.design.rows.has_known_errors:
             return super().outcome_values(given)

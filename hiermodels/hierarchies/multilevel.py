@@ -304,7 +304,9 @@ class Multilevel(Hierarchy):
 
     def width(self, points: Points) -> float:
         own = points.get(str(self.family.scale), np.ones(1))
-        return float(np.median(own if own.ndim == 2 else points.get(f"{self.family.scale}{correlated.CENTRED}", own)))
+        own = own if own.ndim == 2 else points.get(f"{self.family.scale}{correlated.CENTRED}", own)
+        # On the logit scale, a proportion's sd is at least twice its dispersion.
+        return float(np.median(own)) * (2 if self.family.scale and self.family.link.is_bounded else 1)
 
     @property
     def normal_outcome(self) -> np.ndarray | None:

@@ -91,7 +91,7 @@ def build(
         if outcome is not None:
             observed = regression.outcome if observed is None else observed
             rows = family.distribution(observed, regression.size, predictor, own_values, rest)
-            graph.register_rv(rows, names(outcome), observed=observed.astype(rows.dtype), dims="row")
+            graph.register_rv(rows, names(outcome), observed=observed.astype(rows.dtype), dims=("row",))
     return graph
 
 

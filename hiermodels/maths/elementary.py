@@ -53,7 +53,8 @@ def log_normal_tail(x: Any) -> Any:
 @singledispatch
 def log_gamma_tail(log_x: Any, shape: Any, side: Any) -> Any:
     """Of the chance that a standard gamma is above x if ``side`` is 1, or below it if −1. At 0 nothing is computed."""
-    chance = np.where(side > 0, special.gammaincc(shape, np.exp(log_x)), special.gammainc(shape, np.exp(log_x)))
+    x = np.exp(log_x)
+    chance = np.where(side > 0, special.gammaincc(shape, x), special.gammainc(shape, x) if np.any(side < 0) else 1)
     return np.log(np.maximum(chance, 1e-300)) * side**2
 
 

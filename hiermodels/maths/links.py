@@ -7,6 +7,8 @@ import numpy as np
 from scipy import special
 
 MOST_NODES = 2000
+# Past this sd, evenly spaced nodes need be fewer than those of Gauss and Hermite.
+EVEN_FROM = 2.0
 
 
 class Link(NamedTuple):
@@ -85,14 +87,23 @@ CLOGLOG = Link(
 
 def _nodes(widest: float, freedom: float) -> tuple[np.ndarray, np.ndarray]:
     """Values and weights of a standard normal or t, fine enough for a risk's mean to four figures at this scale."""
-    if freedom == np.inf:
-        z, weights = special.roots_hermitenorm(int(min(3 + 4 * widest + 2.5 * widest**2, MOST_NODES)))
+    if freedom == np.inf and widest > EVEN_FROM:
+        z = np.linspace(-5, 5, int(min(9 * widest, MOST_NODES)))
+        weights = np.exp(-(z**2) / 2)
+    elif freedom == np.inf:
+        z, weights = special.roots_hermitenorm(int(3 + 4 * widest + 2.5 * widest**2))
     else:
         steps = np.arange(-3 - 14 / freedom, 3 + 14 / freedom, 0.15)
         z = np.sinh(steps)
         weights = np.cosh(steps) * (1 + z**2 / freedom) ** (-(freedom + 1) / 2)
     kept = weights > 1e-12 * weights.max()
     return z[kept], weights[kept] / weights[kept].sum()
+
+
+def _usual_largest(scale: np.ndarray) -> float:
+    """The rules lose accuracy only slowly past their scale, so the widest few points need not set the cost of all."""
+    largest = scale.reshape(len(scale), -1).max(axis=1)
+    return float(max(np.quantile(largest, 0.9), largest.max() / 2))
 
 
 def mean(link: Link, centre: np.ndarray, scale: np.ndarray, freedom: float = np.inf) -> np.ndarray:
@@ -111,6 +122,6 @@ def averaged(
 ) -> np.ndarray:
     """The same for any function that rises or falls over about this ``width``."""
     total = np.zeros_like(centre)
-    for node, weight in zip(*_nodes(float(scale.max()) / width, freedom), strict=True):
+    for node, weight in zip(*_nodes(_usual_largest(scale) / width, freedom), strict=True):
         total += weight * function(centre + node * scale)
     return total

@@ -16,6 +16,8 @@ from hiermodels.questions.solution import DRAWS, Solution, in_parts
 # Rows times draws. There are fewer draws past this, but never fewer than the next.
 VALUES, FEWEST_DRAWS = 20_000_000, 400
 HELD_VALUES = 4_000_000
+# A chance that is averaged over a population costs about this many values.
+CHANCE_COST = 100
 
 
 def points_for(solution: Solution, average: Average, most: int = DRAWS) -> Points:
@@ -25,6 +27,8 @@ def points_for(solution: Solution, average: Average, most: int = DRAWS) -> Point
         levels = sum(len(np.unique(pick.levels[:1000])) for pick in average.rows.picks.values())
         most = most if 0 < levels <= 2 * len(average.rows.picks) else min(most, DRAWS)
     count = int(np.clip(VALUES / len(average.rows), FEWEST_DRAWS, most))
+    if average.outcome is not None and average.averaged:
+        count = min(count, max(count // 4, VALUES // (CHANCE_COST * len(average.rows)), FEWEST_DRAWS))
     return solution.cached(("points", count), lambda: solution.draw(count, solution.rng("averages")))
 
 

@@ -39,22 +39,36 @@ def _tests(solution: Solution, scope: Scope, term: Term) -> list[tuple[int, floa
     ]
 
 
+def _further_test(solution: Solution, names: list[str]) -> tuple[int, float, float]:
+    """Of some coefficients of a further predictor, as they stand."""
+    return _test(np.column_stack([solution.drawn()[name] for name in names]))
+
+
 def joint_test(solution: Solution, name: str | None, options: ScopeOptions) -> pd.DataFrame:
     solution.require_uncertainty("A joint test")
-    terms = solution.layout.terms()
-    if not terms:
+    terms, further = solution.layout.terms(), solution.layout.further_terms()
+    if not (terms or further):
         raise ValueError("This model has no covariates to test. Give the builder covariates=[...].")
     if name is not None:
-        check_choice("term", name, list(terms))
-        terms, options = {name: terms[name]}, replace(options, varied=terms[name].predictors)
+        check_choice("term", name, [*terms, *further])
+        options = replace(options, varied=terms[name].predictors) if name in terms else options
+        terms, further = (
+            {k: own for k, own in terms.items() if k == name},
+            {k: own for k, own in further.items() if k == name},
+        )
     scope = scope_of(solution, options, "A joint test")
     if scope.outcome is not None:
         raise ValueError("A joint test is not about any one value of the outcome. Leave that out of by= and at=.")
     free = {key: term for key, term in terms.items() if not scope.shown.keys() & set(term.predictors)}
-    if not free:
+    if not (free or further):
         raise DataError(f"A test varies the columns of {listing(list(terms))}, so leave them out of by= and at=.")
-    results = np.array([_tests(solution, scope, term) for term in free.values()]).swapaxes(0, 1).reshape(-1, 3)
+    found = [_tests(solution, scope, term) for term in free.values()]
+    found += [[_further_test(solution, names)] * len(scope) for names in further.values()]
+    results = np.array(found).swapaxes(0, 1).reshape(-1, 3)
     columns = {"df": results[:, 0].astype(np.int64), "chi2": results[:, 1], "p_value": results[:, 2]}
     on_link = "" if solution.layout.link.is_identity else f" on the {solution.layout.link.name} scale"
     text = meaning.of(solution, scope, f"whether each term could have no effect{on_link}", has_groups=False)
-    return meaning.answer(columns, meaning.repeated(scope, "term", list(free), np.arange(len(scope))), text)
+    text += " A term of a further predictor is tested where any that it interacts with is zero." * any(
+        ":" in k.partition(":")[2] for k in further
+    )
+    return meaning.answer(columns, meaning.repeated(scope, "term", [*free, *further], np.arange(len(scope))), text)

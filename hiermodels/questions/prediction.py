@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels import limits
+from hiermodels.data.formula import outcomes
 from hiermodels.data.layout import Request
 from hiermodels.data.table import Table
 from hiermodels.errors import DataError, check_whole, listing, warn
@@ -74,7 +75,13 @@ def predict(solution: Solution, rows: Request, probs: np.ndarray, effect: bool, 
             None if likelihood.discrete or likelihood.categories is not None else scale,
         )
     columns = ladder.five(scales.summary(summary, scale)[:, codes]) | extra
-    return rows.frame.assign(seen=rows.seen, **{name: _if_estimable(solution, rows, x) for name, x in columns.items()})
+    table = rows.frame.assign(seen=rows.seen, **{name: _if_estimable(solution, rows, x) for name, x in columns.items()})
+    if effect or (categories := solution.layout.categories) is None or categories.dtype.kind in "if":
+        return table
+    words = ("median", "lower", "upper")
+    return table.assign(
+        **{name: outcomes.as_categories(table[name].fillna(0).to_numpy(), categories.tolist()) for name in words}
+    )
 
 
 def _if_estimable(solution: Solution, rows: Request, values: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from hiermodels.questions.averages import Average, average
 from hiermodels.questions.solution import Solution, in_parts
 
 # The search for a time evaluates the curve about this often.
-SEARCH_COST = 10
+SEARCH_COST, FEWEST_DRAWS = 10, 1000
 
 
 def require_times(solution: Solution) -> None:
@@ -71,7 +71,7 @@ def _times(solution: Solution, found: Average, surviving: float, points: Points,
         chances = hierarchy.population_chance(points, centres, found.averaged, link.inverse(trial[:, cells]))
         return (found.weights @ chances.T).T.flat[places] - surviving
 
-    places, reach = np.arange(middle.size), np.full(middle.size, 2.0)
+    places, reach = np.arange(middle.size), np.full(middle.size, 3.0)
     with np.errstate(all="ignore"):
         for _ in range(12):
             if not (is_short := excess(-reach, places) * excess(reach, places) > 0).any():
@@ -89,7 +89,8 @@ def time_to(solution: Solution, surviving: float, options: ScopeOptions, probs: 
         raise ValueError(f"The answer is a value of {layout.outcome_name!r}, so leave that out of by= and at=.")
     scope = means.scope_of(solution, options.setting(layout.outcome_name, layout.outcome[0]), "A survival time")
     found = average(solution, scope)
-    count = int(np.clip(drawing.VALUES / (SEARCH_COST * len(found.rows)), drawing.FEWEST_DRAWS, drawing.DRAWS))
+    cost = SEARCH_COST * len(found.rows) * (drawing.CHANCE_COST if found.averaged else 1)
+    count = int(np.clip(drawing.VALUES / cost, FEWEST_DRAWS, drawing.DRAWS))
     points, parts = solution.draw(count, solution.rng("survival")), arrays.chunks(count, len(found.rows))
     times = in_parts(lambda some, start: _times(solution, found, surviving, some, start), points, parts, "Solving")
     summary = ladder.of_draws(np.concatenate(list(times)), probs, np.array(False))

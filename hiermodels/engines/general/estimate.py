@@ -18,7 +18,7 @@ LEAST_GAP = 1e-3
 def _log_volume(here: Local) -> float:
     """What Laplace's approximation over the joint effects adds to the log density at their mode."""
     count = here.layout.joint_effects
-    return -factorise(here.precision[:count, :count])[1] / 2 if count else 0.0
+    return -factorise(here.observed().precision[:count, :count])[1] / 2 if count else 0.0
 
 
 def _coefficient_axes(here: Local) -> np.ndarray:

@@ -92,14 +92,24 @@ class Local:
     def scores(self) -> np.ndarray:
         return self.integrals.derivatives[0][0]
 
+    def observed(self) -> Self:
+        """With each row's true curvature, which may be negative. Newton's method needs the usual, positive ones."""
+        if self.layout.family.is_log_concave and not self.layout.family.further:
+            return self
+        other = replace(self)
+        curvatures = self.integrals.row_curvatures(is_observed=True)[0].transpose(1, 2, 0)
+        vars(other).update(integrals=self.integrals, _curvatures=curvatures)
+        return other
+
     @cached_property
     def _curvatures(self) -> np.ndarray:
         """Of each row, in its main predictor and then any further ones, with the rows along the last axis."""
-        weights = self.integrals.derivatives[1][0]
         if not self.layout.family.further:
-            return weights[None, None]
+            return self.integrals.derivatives[1][None]
         curvatures = self.integrals.row_curvatures()[0].transpose(1, 2, 0)
-        curvatures[0, 0] = np.maximum(curvatures[0, 0], weights)
+        # Two nodes can miss the cliff that a censored row has, and an outlier has no curvature of its own.
+        if not self.layout.family.discrete:
+            curvatures[0, 0] = np.maximum(curvatures[0, 0], self.integrals.derivatives[1][0])
         return curvatures
 
     @property

@@ -21,9 +21,11 @@ import numpy as np
 
 from hiermodels.engines.general import nodes
 from hiermodels.engines.general.rows import LevelRows
+from hiermodels.families.additions import ZeroInflated
 from hiermodels.families.base import STEP
 from hiermodels.families.continuous import Continuous
 from hiermodels.maths import arrays, newton, small
+from hiermodels.maths.elementary import log1mexp
 from hiermodels.populations.shapes import NORMAL, Shape
 
 USUAL_DEPTH = 11.0
@@ -265,21 +267,32 @@ class Integrals:
 
         return self._row_means(count, scores)
 
-    def row_curvatures(self) -> np.ndarray:
+    def row_curvatures(self, is_observed: bool = False) -> np.ndarray:
         """In the main predictor and then the further ones, by two nodes, with shape (points, rows, all, all).
 
-        Each matrix is made positive semidefinite.
+        Unless they are as ``is_observed``, they are positive semidefinite. Whether a count with extra zeros is zero
+        then adds its expected information, since a zero itself curves the wrong way.
         """
         integrand, eta, count = self.integrand, self.at_rows(), 1 + self.integrand.further.shape[1]
-        further_widths = integrand.rows.family.further_widths(integrand.further)
-        steps = STEP * np.concatenate(
-            [np.broadcast_to(integrand.widths, eta.shape[1:])[:, None], further_widths], axis=1
-        )
-        shifts = (offset[:, None] * steps for offset in newton.stencil(count)[0])
-        values = np.array([integrand.log_densities(eta + own[:, 0], own[:, 1:]).mean(axis=0) for own in shifts])
-        sizes, axes = np.linalg.eigh(np.nan_to_num(-newton.differences(values, count)[1].transpose(2, 3, 0, 1)))
-        axes = axes / steps.mT[..., None]
-        return (axes * np.maximum(sizes, 0)[..., None, :]) @ axes.mT
+        rows, widths = integrand.rows, np.broadcast_to(integrand.widths, eta.shape[1:])[:, None]
+        steps = STEP * np.concatenate([widths, rows.family.further_widths(integrand.further)], axis=1)
+
+        def around(own: Integrand) -> np.ndarray:
+            shifts = (offset[:, None] * steps for offset in newton.stencil(count)[0])
+            return np.array([own.log_densities(eta + shift[:, 0], shift[:, 1:]) for shift in shifts])
+
+        values, expected = around(integrand), 0.0
+        if isinstance(rows.family, ZeroInflated) and not is_observed:
+            of_zero = around(replace(integrand, rows=replace(rows, outcome=0 * rows.outcome))) / rows.repeats
+            values = (rows.outcome > 0) * (values - rows.repeats * log1mexp(-of_zero))
+            scores = newton.differences(of_zero, count)[0]
+            odds = rows.repeats * np.exp(of_zero[0] - log1mexp(-of_zero[0]))
+            expected = (odds * scores[:, None] * scores).mean(axis=2)
+        curvatures = np.nan_to_num(expected - newton.differences(values.mean(axis=1), count)[1]).transpose(2, 3, 0, 1)
+        if not is_observed:
+            sizes, axes = np.linalg.eigh(curvatures)
+            curvatures = (axes * np.maximum(sizes, 0)[..., None, :]) @ axes.mT
+        return curvatures / (steps.mT[..., None] * steps.mT[..., None, :])
 
     def at_rows(self) -> np.ndarray:
         """Two nodes for each row, with the conditional mean and variance of its predictor."""

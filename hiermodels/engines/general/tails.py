@@ -22,7 +22,7 @@ STEPS = np.linspace(-2.7, 2.7, 37)
 # A mixture's wider normals are left out once they hold this share of the smaller tail.
 PRECISION = 1e-3
 # A population this many times wider is as good as flat. Its nodes must be fine, and reach far into the tails.
-FLAT, FINE_DEPTH = 100.0, 40.0
+FLAT, FINE_DEPTH = 100.0, 20.0
 
 
 def _chance_below(a: np.ndarray, b: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def _of_estimates(integrals: Integrals, log_predictive: np.ndarray) -> Callable[
     wide = FLAT * (1 + integrand.root)
     own = quadrature.integrate(replace(integrand.of_levels(bounded), root=wide), NORMAL, FINE_DEPTH)
     # A population that is narrower than the nodes' spacing is widened to it.
-    narrowest = np.sqrt(own.covariances[0, 0]) / 4
+    narrowest = np.sqrt(own.covariances[0, 0]) / 3
 
     def tails(width: float) -> np.ndarray:
         found, sds = ends.copy(), np.maximum(width * integrand.root[0, 0] / wide[0, 0], narrowest)
