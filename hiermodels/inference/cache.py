@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import sys
@@ -86,8 +87,24 @@ def compiled(integrator: Integrator, inputs: Mapping[str, np.ndarray]) -> native
 
 
 @contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Compiling makes millions of objects that stay alive, and the collector would go over them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def _compiling(integrator: Integrator, inputs: Mapping[str, np.ndarray]) -> Iterator[Any]:
-    with Progress("Compiling this kind of model, once", patience=0), settings.double_precision():
+    with (
+        Progress("Compiling this kind of model, once", patience=0),
+        settings.double_precision(),
+        _without_garbage_collection(),
+    ):
         from hiermodels.graphs import marginal
 
         yield marginal.build(integrator, inputs)

@@ -12,6 +12,7 @@ import functools
 import itertools
 import os
 import pickle
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -135,6 +136,53 @@ def _compiling_each_operation_once() -> Iterator[None]:
         basic.numba_funcify_ensure_cache = original
 
 
+@functools.cache
+def _unloaded_library() -> type:
+    """Numba's library of one function, which makes no machine code if other functions only link it in."""
+    import llvmlite.binding as llvm
+    from numba.core.codegen import JITCodeLibrary
+
+    class UnloadedLibrary(JITCodeLibrary):
+        def _is_only_linked(self) -> bool:
+            """Not so for Numba's runtime, wrappers that are called by address, or code from Numba's cache."""
+            own = [f.name for f in self.get_defined_functions() if f.linkage == llvm.Linkage.external]
+            return bool(own) and all(re.match("_ZN(?!7cpython)", name) for name in own)
+
+        def _finalize_final_module(self) -> None:
+            # ``Code`` loads the callbacks.
+            if not (self._is_only_linked() or self.name.startswith(f"{_callbacks.__name__}.")):
+                super()._finalize_final_module()
+                return
+            self._finalize_dynamic_globals()
+            # Numba is about to write to the variable that holds the function's environment.
+            variables = (str(own) for own in self._final_module.global_variables if "NumbaEnv" in own.name)
+            self._codegen._add_module(llvm.parse_assembly("\n".join(variables)))
+            self._finalized = True
+
+        def _get_compiled_object(self) -> bytes:
+            """Numba's cache asks for machine code after all."""
+            if self._compiled_object is None:
+                super()._finalize_final_module()
+            return super()._get_compiled_object()
+
+    return UnloadedLibrary
+
+
+@contextlib.contextmanager
+def _making_machine_code_once() -> Iterator[None]:
+    """Numba would make machine code of every function, with all that it calls, though only the outermost is run."""
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import cpu_target
+
+    codegen = cpu_target.target_context.codegen()
+    with global_compiler_lock:
+        codegen._library_class = _unloaded_library()
+        try:
+            yield
+        finally:
+            del codegen._library_class
+
+
 def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
     """Compile the log density and gradient of a graph from ``graphs.marginal``, given the names of its data."""
     import numba
@@ -152,7 +200,8 @@ def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
     inner = numba.njit(function.vm.jit_fn.py_func, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
     # Only the last free variable may have a length that is not known yet.
     first_length, dimensions = free[0].type.shape[0] or 0, [variable.ndim for variable in data]
-    callbacks = _callbacks(inner, first_length, len(free) == 2, dimensions)
+    with _making_machine_code_once():
+        callbacks = _callbacks(inner, first_length, len(free) == 2, dimensions)
     return pickle.dumps([(c.native_name, _object_code(c._library)) for c in callbacks])
 
 

@@ -1,10 +1,12 @@
 """The disk cache of compiled graphs survives what real machines do to it."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 
@@ -110,6 +112,17 @@ def test_kernels_that_differ_only_in_what_they_were_made_from_have_different_key
 
     kernels = [scaled(lambda x: x + 1, 2), scaled(lambda x: x + 1, 3), scaled(lambda x: x - 1, 2)]
     assert len({fingerprint.of_kernel(kernel) for kernel in kernels}) == 3
+
+
+def test_functions_that_are_compiled_along_with_a_graph_work_and_are_cached_as_ever(tmp_path):
+    (tmp_path / "helper.py").write_text("def halve(x):\n    return x / 2\n")
+    halve = runpy.run_path(str(tmp_path / "helper.py"), run_name=__name__)["halve"]
+    for hits in (0, 1):
+        helper = numba.njit(halve, cache=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+        with native._making_machine_code_once():
+            assert numba.njit(lambda x: helper(x))(3.0) == 1.5  # noqa: B023
+        assert numba.njit(lambda x: helper(x) + 1)(3.0) == 2.5  # noqa: B023
+        assert helper.stats.cache_hits.total() == hits
 
 
 def test_stored_code_gives_minus_infinity_where_the_density_is_undefined():
