@@ -1,3 +1,4 @@
+import gc
 import os
 
 import matplotlib
@@ -8,6 +9,22 @@ import hiermodels as hm
 matplotlib.use("Agg")
 
 EXAMPLES = ["rat_tumors", "pumps", "eight_schools", "rat_growth"]
+# These folders compile little, so their files are short.
+QUICK = ("data", "evidence", "io")
+
+
+def pytest_configure(config):
+    # Workers fill the cores between them, so BLAS's own threads would only spin and wait for each other.
+    if config.getoption("numprocesses", None):
+        for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ.setdefault(name, "1")
+    # Compiled graphs leave millions of live objects, which every full collection goes over.
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_modifyitems(items):
+    """Short files come last, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK)
 
 
 @pytest.fixture(scope="session", autouse=True)
