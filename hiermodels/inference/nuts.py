@@ -154,8 +154,7 @@ def _thinned(values: np.ndarray, thin: int) -> np.ndarray:
 def _resampled(u: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Systematic resampling within each chain. It keeps their order, so the diagnostics count what the weights cost."""
     for chain, weights in zip(u, special.softmax(log_weights, axis=1), strict=True):
-        positions = (np.arange(len(chain)) + rng.random()) / len(chain)
-        chain[:] = chain[np.searchsorted(np.cumsum(weights)[:-1], positions)]
+        chain[:] = chain[arrays.systematic_sample(weights, len(chain), rng.random())]
     return u
 
 

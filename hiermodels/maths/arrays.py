@@ -87,3 +87,8 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, probs: np.ndarra
     order = np.argsort(values)
     mass = np.cumsum(weights[order])
     return np.interp(probs * mass[-1], mass - weights[order] / 2, values[order])
+
+
+def systematic_sample(weights: np.ndarray, count: int, start: float = 0.5) -> np.ndarray:
+    """Positions at even steps through weights that add up to one, from ``start`` steps in. They keep their order."""
+    return np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + start) / count)

@@ -87,7 +87,7 @@ def under(solution: Solution, given: Priors) -> Solution:
         weights = _weights(own, own.constrain(u), changed)
         if len(u) * (weights @ weights) < 1 / LEAST_OVERLAP:
             order = np.argsort(weights, kind="stable")
-            chosen = order[np.searchsorted(np.cumsum(weights[order]), (np.arange(len(u)) + 0.5) / len(u))]
+            chosen = order[arrays.systematic_sample(weights[order], len(u))]
             # Whitened coordinates mean something only to the integrator that defined them.
             if own.whitened:
                 return solution.related(solution.hierarchy, Draws(solution.integrator, u[chosen]))

@@ -55,7 +55,7 @@ def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
         # Here every point is costly. Shrinkage goes mostly with the spread, so a few points across its range serve.
         rule, spread = solution.source.full, effect.own.spread or solution.parameters.spreads[0]
         order, count = np.argsort(rule.points[spread], kind="stable"), min(SHRINKAGE_POINTS, len(rule.weights))
-        chosen = order[np.searchsorted(np.cumsum(rule.weights[order]), (np.arange(count) + 0.5) / count)]
+        chosen = order[arrays.systematic_sample(rule.weights[order], count)]
         points, parts = take(rule.points, chosen), arrays.chunks(len(groups), count)
         return np.concatenate([given(points, np.arange(len(groups))[part]).mean(axis=0) for part in parts])
 
