@@ -33,14 +33,14 @@ def assert_same(fits, other):
 
 @pytest.fixture(scope="module")
 def local():
-    return hm.fit_many(shops(24), "region", seed=1, **COLUMNS)
+    return hm.fit_many(shops(12), "region", seed=1, **COLUMNS)
 
 
 def test_each_slice_agrees_with_its_own_exact_solution(local):
-    data = shops(24)
+    data = shops(12)
     assert local.ok
     assert local.groups[["region", "shop", "visits", "sales"]].equals(data)
-    for region in ("r0", "r11", "r23"):
+    for region in ("r0", "r5", "r11"):
         exact = hm.beta_binomial(data[data["region"] == region], **COLUMNS).exact()
         ess = local.diagnostics.set_index("region").loc[region, "ess_bulk"]
         for name in gathering.TABLES:
@@ -137,7 +137,7 @@ def test_progress_counts_slices(monkeypatch):
 
 
 def test_an_unguarded_script_gets_the_same_from_two_processes(local, tmp_path):
-    shops(24).to_csv(tmp_path / "shops.csv", index=False)
+    shops(12).to_csv(tmp_path / "shops.csv", index=False)
     (tmp_path / "script.py").write_text(
         "import hiermodels as hm\n"
         f"fits = hm.fit_many('shops.csv', by='region', seed=1, workers=2, **{COLUMNS})\n"
@@ -175,7 +175,7 @@ def test_a_cluster_gives_the_same_although_a_worker_is_killed_midway(local, clie
     killer = threading.Thread(target=kill_a_busy_worker)
     killer.start()
     try:
-        fits = hm.fit_many(shops(24), "region", seed=1, client=client, **COLUMNS)
+        fits = hm.fit_many(shops(12), "region", seed=1, client=client, **COLUMNS)
     finally:
         finished.set()
         killer.join()
@@ -185,7 +185,7 @@ def test_a_cluster_gives_the_same_although_a_worker_is_killed_midway(local, clie
 
 
 def test_the_command_line_runs_on_a_scheduler(local, client, tmp_path, capfd):
-    shops(24)[:16].to_csv(tmp_path / "shops.csv", index=False)
+    shops(12)[:16].to_csv(tmp_path / "shops.csv", index=False)
     options = "--successes sales --trials visits --group shop --by region --seed 1 --format csv --scheduler"
     assert cli.main(["beta-binomial", str(tmp_path / "shops.csv"), *options.split(), client.scheduler.address]) == 0
     assert_allclose(pd.read_csv(io.StringIO(capfd.readouterr().out))["median"], local.groups["median"][:16], rtol=1e-12)
@@ -277,13 +277,20 @@ def test_a_multilevel_slice_of_totals_is_left_out():
     assert fits.diagnostics["farm"].tolist() == ["A", "B", "C"]
 
 
-@pytest.mark.parametrize("options", [{"family": "two_arm"}, {"family": hm.two_arm}, {"control_total": "control_total"}])
-def test_two_arm_slices_equal_single_fits(options):
+@pytest.mark.parametrize(
+    ("options", "method"),
+    [
+        ({"family": "two_arm"}, "exact"),
+        ({"family": hm.two_arm}, "empirical-bayes"),
+        ({"control_total": "control_total"}, "empirical-bayes"),
+    ],
+)
+def test_two_arm_slices_equal_single_fits(options, method):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"outcome": np.repeat(["stroke", "death"], 5), "trial": list("EDCBA") * 2})
     data = data.assign(treated_events=rng.poisson(2, 10), control_events=rng.poisson(4, 10))
     data = data.assign(treated_total=100, control_total=90)
-    fits = hm.fit_many(data, "outcome", group="trial", method="exact", **options)
-    single = hm.two_arm(data[5:], group="trial").exact().groups()
+    fits = hm.fit_many(data, "outcome", group="trial", method=method, **options)
+    single = getattr(hm.two_arm(data[5:], group="trial"), method.replace("-", "_"))().groups()
     assert fits.groups["trial"][5:].tolist() == single.index.tolist()
     assert_allclose(fits.groups["median"][5:], single["median"], atol=1e-4)

@@ -401,10 +401,10 @@ TRIALS = "trial,died,treated_total,control_events,control_total\nA,0,50,3,48\nB,
 
 @pytest.mark.parametrize("shape", [{}, {"population": "student_t", "nu": 3}])
 def test_two_arm_studies_from_standard_input(run, shape):
-    flags = "--population student-t --nu 3" if shape else ""
-    table = run(f"two-arm - --treated-events died --group trial {flags} --method exact --format csv", TRIALS).table
+    flags = "--population student-t --nu 3 --method empirical-bayes" if shape else "--method exact"
+    table = run(f"two-arm - --treated-events died --group trial {flags} --format csv", TRIALS).table
     model = hm.two_arm(pd.read_csv(io.StringIO(TRIALS)), treated_events="died", group="trial", **shape)
-    assert_close(table, model.exact().groups())
+    assert_close(table, (model.empirical_bayes() if shape else model.exact()).groups())
 
 
 def test_a_population_and_a_reference_reach_normal_normal(run):

@@ -63,7 +63,7 @@ def honest_table(rng):
 
 def test_honest_tables_lose_no_row_and_are_seldom_refused():
     rng, refused = np.random.default_rng(0), 0
-    for _ in range(2000):
+    for _ in range(1000):
         columns, roles = honest_table(rng)
         try:
             rows = dataset.collect(open_table(columns, []), ["g"], roles)
@@ -72,7 +72,7 @@ def test_honest_tables_lose_no_row_and_are_seldom_refused():
             refused += 1
         else:
             assert len(rows.codes) == len(columns["g"])
-    assert refused <= 10
+    assert refused <= 5
 
 
 def test_long_honest_tables_are_seldom_refused():

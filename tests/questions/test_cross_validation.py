@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import hiermodels as hm
 from hiermodels.questions import cross_validation
@@ -24,12 +24,15 @@ def dense_scores(fit, rows, factors, units):
     spreads = np.array([draws[name].to_numpy().ravel()[::4] for name in ["sigma", *factors]]).T
     same = [np.eye(len(rows))] + [np.equal.outer(*[rows[column].to_numpy()] * 2) for column in factors.values()]
     design, log_densities = np.column_stack([np.ones(len(rows)), rows["x"]]), []
-    members = [np.flatnonzero(units == unit) for unit in np.unique(units)]
+    unit = np.unique(units, return_inverse=True)[1]
+    within = np.equal.outer(unit, unit)
     for own in spreads:
         precision = np.linalg.inv(np.tensordot(own**2, same, 1) + 1e5 * design @ design.T)
         pull = precision @ rows["y"].to_numpy()
-        blocks = [(precision[np.ix_(at, at)], pull[at]) for at in members]
-        log_densities.append([np.linalg.slogdet(p / (2 * np.pi))[1] - r @ np.linalg.solve(p, r) for p, r in blocks])
+        # With the entries between units at zero, one factorisation serves every unit's block.
+        lower = np.linalg.cholesky(precision * within)
+        terms = np.log(np.diag(lower) ** 2 / (2 * np.pi)) - linalg.solve_triangular(lower, pull, lower=True) ** 2
+        log_densities.append(np.bincount(unit, terms))
     weights = np.exp(-np.array(log_densities) / 2)
     return -np.log(weights.mean(axis=0)), weights.std(axis=0) / weights.mean(axis=0) / np.sqrt(len(weights))
 

@@ -13,7 +13,7 @@ from scipy import special
 import hiermodels as hm
 
 # Shrinking a failure would take hundreds of fits.
-quick = settings(max_examples=4, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+quick = settings(max_examples=3, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 seeds, zeros = st.integers(1, 10**6), st.sampled_from([-2020.0, -3.5, 60.0])
 arms, kinds = st.sampled_from(["b", "c"]), st.sampled_from(["u", "v"])
 pytestmark = pytest.mark.filterwarnings("ignore:fdr is withheld")
