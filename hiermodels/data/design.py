@@ -8,6 +8,7 @@ import pandas as pd
 
 from hiermodels import limits
 from hiermodels.errors import DataError, did_you_mean, listing
+from hiermodels.maths.matrices import null_space
 from hiermodels.priors import Prior, coefficient_default, column_units
 from hiermodels.text import sorted_labels
 
@@ -114,9 +115,7 @@ def build(covariates: Mapping[str, np.ndarray], reference: Mapping[str, str] | N
     centre = columns.mean(axis=0)
     columns -= centre
     covariance = columns.T @ columns / len(columns)
-    spread = np.sqrt(np.diag(covariance))
-    variances, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
-    tangled = np.abs(directions[:, variances < 1e-10]).sum(axis=1) > 1e-5
+    spread, tangled = np.sqrt(np.diag(covariance)), null_space(covariance, 1e-10)[1]
     if tangled.any():
         names = list(dict.fromkeys(np.array(owners)[tangled].tolist()))
         raise DataError(f"The covariates {listing(names)} are collinear: one follows from the rest. Leave one out.")

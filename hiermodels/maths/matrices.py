@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 
 
-def null_space(matrix: np.ndarray) -> tuple[int, np.ndarray]:
+def null_space(matrix: np.ndarray, tolerance: float = 1e-12) -> tuple[int, np.ndarray]:
     """For one positive semi-definite matrix: its rank, and which coordinates it leaves undetermined."""
     scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
     values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-    return int((values > 1e-12).sum()), (np.abs(vectors[:, values <= 1e-12]) > 1e-6).any(axis=1)
+    return int((values > tolerance).sum()), (vectors[:, values <= tolerance] ** 2 > tolerance).any(axis=1)
 
 
 def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
