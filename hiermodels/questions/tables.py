@@ -15,7 +15,8 @@ from hiermodels.questions import summaries
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
-SHRINKAGE_POINTS = 100
+# With several effects a group, shrinkage also goes with the other spreads and the correlations, which are not sorted.
+SHRINKAGE_POINTS, SHRINKAGE_POINTS_WITH_SLOPES = 100, 1000
 OWN_COLUMNS = (*ladder.FIVE, "observed", "shrinkage", "parameter", "p_effect")
 
 
@@ -54,7 +55,8 @@ def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
             return ladder.average(solution.source, len(groups), given, conditional.coupled)
         # Here every point is costly. Shrinkage goes mostly with the spread, so a few points across its range serve.
         rule, spread = solution.source.full, effect.own.spread or solution.parameters.spreads[0]
-        order, count = np.argsort(rule.points[spread], kind="stable"), min(SHRINKAGE_POINTS, len(rule.weights))
+        most = SHRINKAGE_POINTS_WITH_SLOPES if groups.picks[effect.factor].weights.shape[1] > 1 else SHRINKAGE_POINTS
+        order, count = np.argsort(rule.points[spread], kind="stable"), min(most, len(rule.weights))
         chosen = order[arrays.systematic_sample(rule.weights[order], count)]
         points, parts = take(rule.points, chosen), arrays.chunks(len(groups), count)
         return np.concatenate([given(points, np.arange(len(groups))[part]).mean(axis=0) for part in parts])
