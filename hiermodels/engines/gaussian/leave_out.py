@@ -22,16 +22,16 @@ from hiermodels.engines.gaussian.solver import Spreads
 from hiermodels.engines.gaussian.stacks import (
     apply,
     at_levels,
+    identity_like,
     inner,
     inverse_cholesky,
     outer,
     product,
-    solve_lower,
     squared_length,
     summary_whitener,
     transposed,
 )
-from hiermodels.maths import arrays
+from hiermodels.maths import arrays, small
 
 # If the other rows give less than this share of the information, a level alone determines some coefficient.
 LEAST_SHARE = 1e-9
@@ -158,7 +158,7 @@ class LevelBatch:
             )
         # The contrast is moved to the coordinates in which z is standard normal.
         if contrast is not None:
-            contrast = apply(inverse, contrast) if included else _solve_transposed(inverse, contrast)
+            contrast = apply(inverse, contrast) if included else np.array(small.solve_transposed(inverse, contrast))
         return rest - (distance + sign * log_determinant) / 2, expected, *self._tails(z, contrast), coefficients
 
     def _contrast(self, whitener: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
@@ -166,9 +166,10 @@ class LevelBatch:
         if weights is None:
             return None
         lower, wanted = transposed(self.triangles[..., None]), weights[:, None, None]
-        found = solve_lower(lower, wanted)
+        # An infinite pivot in place of a zero sets its unknown to zero.
+        found = np.array(small.solve_lower(np.where((lower == 0) * identity_like(lower), np.inf, lower), wanted))
         estimable = np.abs(apply(lower, found) - wanted).max(axis=0) <= 1e-8 * np.abs(weights).max()
-        return _solve_transposed(whitener, np.where(estimable, found, np.nan)[:, self.pattern])
+        return np.array(small.solve_transposed(whitener, np.where(estimable, found, np.nan)[:, self.pattern]))
 
     def _tails(self, z: np.ndarray, contrast: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Of a contrast of standard normal misfits, or of all of them together."""
@@ -177,11 +178,6 @@ class LevelBatch:
             return np.full(z.shape[1:], np.nan), special.chdtrc(ranks, squared_length(z))
         score = (contrast * z).sum(axis=0) / np.sqrt(squared_length(contrast))
         return special.ndtr(-score), special.ndtr(score)
-
-
-def _solve_transposed(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Back substitution with the transpose, which is lower triangular again once its rows and columns are reversed."""
-    return solve_lower(transposed(lower)[::-1, ::-1], vector[::-1])[::-1]
 
 
 def cavity(mean: np.ndarray, covariance: np.ndarray, prior_cholesky: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -55,15 +55,6 @@ def identity_like(matrix: np.ndarray) -> np.ndarray:
     return np.eye(len(matrix))[:, :, None, None]
 
 
-def solve_lower(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Forward substitution. An unknown whose pivot is zero is set to zero."""
-    found: list[np.ndarray] = []
-    for i, row in enumerate(lower):
-        rest = vector[i] - sum(entry * known for entry, known in zip(row, found, strict=False))
-        found.append(rest / np.where(row[i] == 0, np.inf, row[i]))
-    return np.array(found)
-
-
 def inverse_cholesky(matrix: np.ndarray, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of the lower Cholesky factor of I + matrix, and the log determinant of I + matrix.
 
