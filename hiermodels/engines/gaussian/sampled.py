@@ -68,7 +68,7 @@ class PartlySampled(GaussianIntegrator):
         super().__init__(structure, population, parameters)
         self._cuts = np.cumsum([term.total for term in structure.sampled])[:-1]
         with np.errstate(all="ignore"):
-            self.whitening = self._fit_whitening()
+            self._fit_whitening()
 
     @cached_property
     def integrating_solver(self) -> Solver:
@@ -87,11 +87,8 @@ class PartlySampled(GaussianIntegrator):
         return BlockCholesky(self.solver, spreads, effects, points.get(COEFFICIENTS))
 
     def log_likelihood(self, values: Points) -> np.ndarray:
-        return self._whitened_likelihood(self.whitening, values)
-
-    def _whitened_likelihood(self, whitening: LevelWhitening, values: Points) -> np.ndarray:
         spreads = self.spreads(values)
-        effects, log_prior = self._effects(whitening, spreads, values["free"])
+        effects, log_prior = self._effects(self.whitening, spreads, values["free"])
         return self._log_likelihood(BlockCholesky(self.solver, spreads, effects)) + log_prior
 
     # From whitened coordinates to effects, and back
@@ -169,24 +166,15 @@ class PartlySampled(GaussianIntegrator):
 
     # Fitting the whitening
 
-    def _fit_whitening(self) -> LevelWhitening:
+    def _fit_whitening(self) -> None:
         """Solve for the effects, climb in the variance parameters, and repeat until these stay put."""
-        parameters, u = self.parameters, self.parameters.start()
+        u = self.parameters.start()
         for _ in range(MOST_ROUNDS):
-            whitening = self._whitening_at(u, rescale=False)
-
-            def guide(x: np.ndarray, whitening: LevelWhitening = whitening) -> np.ndarray:
-                def evaluate(rows: slice) -> np.ndarray:
-                    values = parameters.constrain(x[rows]) | {"free": np.zeros((len(x[rows]), parameters.whitened))}
-                    prior = parameters.log_stretch(x[rows]) + parameters.log_prior(values)
-                    return np.nan_to_num(self._whitened_likelihood(whitening, values) + prior, nan=-np.inf)
-
-                return np.concatenate([evaluate(rows) for rows in arrays.chunks(len(x), self.cost)])
-
-            before, (u, basis) = u, newton.maximise(guide, u, 0.1)
+            self.whitening = self._whitening_at(u, rescale=False)
+            before, (u, basis) = u, newton.maximise(self.log_guide, u, 0.1)
             if np.abs(np.linalg.solve(basis, u - before)).max() < 0.5:
                 break
-        return self._whitening_at(u, rescale=True)
+        self.whitening = self._whitening_at(u, rescale=True)
 
     def _own_information(self, spreads: Spreads) -> list[np.ndarray]:
         """H: each level's block of the cross-products, once the largest factor is integrated out."""
