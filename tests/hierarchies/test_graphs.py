@@ -194,7 +194,7 @@ def test_the_rising_factorial_and_its_gradient_keep_their_digits(shape, count):
         a, k = mpmath.mpf(shape), mpmath.mpf(count)
         value = mpmath.loggamma(a + k) - mpmath.loggamma(a) - (k * mpmath.log(k) - k)
         slope = mpmath.digamma(a + k) - mpmath.digamma(a)
-    found = ops._log_rising(np.array([shape]), np.array([float(count)]), np.ones(1))
+    found = ops.rising._log_rising(np.array([shape]), np.array([float(count)]), np.ones(1))
     assert found[0][0] == pytest.approx(float(value), rel=1e-11, abs=1e-11)
     assert found[1][0] == pytest.approx(float(slope), rel=1e-10)
 

@@ -174,7 +174,6 @@ class GaussianIntegrator(Integrator):
                 f"Give values for {listing(names)}, or for {listing(variances)} to average over the rest, "
                 f"not for {listing(list(hyperparameters))}."
             )
-        self.parameters.check_values(hyperparameters)
         given = {name: np.array([hyperparameters[name]], float) for name in variances}
         points = self.points(self.from_reported(hyperparameters)) | given
         if len(hyperparameters) == len(variances):

@@ -238,7 +238,6 @@ class TabulatedIntegrator(Integrator):
         names = list(self.parameters.names)
         if set(hyperparameters) != set(names):
             raise ValueError(f"Give values for {listing(names)}, not for {listing(list(hyperparameters))}.")
-        self.parameters.check_values(hyperparameters)
         sampled = {name: np.array([hyperparameters[name]], float) for name in self.parameters.sampled}
         reported = np.array([[hyperparameters[name] for name in self.coefficients]], float)
         return self.derive(sampled | {"free": self.standardisation.free(reported)})

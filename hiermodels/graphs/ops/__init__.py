@@ -8,7 +8,7 @@ from hiermodels.graphs.ops import elementary
 from hiermodels.graphs.ops.affine import affine
 from hiermodels.graphs.ops.cholesky import from_standard_normal
 from hiermodels.graphs.ops.loop import JIT, Kernel, Loop, Map
-from hiermodels.graphs.ops.rising import _log_rising, log_rising
+from hiermodels.graphs.ops.rising import log_rising
 from hiermodels.graphs.ops.warp import transported
 
 __all__ = [
@@ -16,7 +16,6 @@ __all__ = [
     "Kernel",
     "Loop",
     "Map",
-    "_log_rising",
     "affine",
     "elementary",
     "from_standard_normal",
