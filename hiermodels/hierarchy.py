@@ -83,13 +83,9 @@ class Hierarchy(ABC):
     def __init__(self, data: Any, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None: ...
 
     @classmethod
-    def variant(cls, options: Mapping[str, Any]) -> type["Hierarchy"]:
+    def variant(cls, data: Any, options: Mapping[str, Any]) -> type["Hierarchy"]:
         """The class that assembles this builder's model under these options."""
         return cls
-
-    @classmethod
-    def for_data(cls, data: Any, options: Mapping[str, Any]) -> type["Hierarchy"]:
-        return cls.variant(options)
 
     @property
     def parameters(self) -> Parameters:

@@ -16,9 +16,9 @@ from hiermodels.builders.options import (
 from hiermodels.data.dataset import COUNT, POSITIVE
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, listing
-from hiermodels.hierarchies.shaped import population_options
 from hiermodels.hierarchies.two_arm import ARMS, rules
 from hiermodels.model import Model
+from hiermodels.populations import chosen_shape
 
 KINDS = {"events": COUNT, "total": COUNT, "exposure": POSITIVE}
 
@@ -76,7 +76,7 @@ def two_arm(
     >>> print(model.exact().population(scale="exp").loc["mu", "median"].round(1))
     0.3
     """
-    shape = population_options(population, nu, null)
+    shape = chosen_shape({"population": population, "nu": nu, "null": null}).options
     given = {
         "treated_events": treated_events,
         "treated_total": treated_total,

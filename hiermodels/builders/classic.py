@@ -24,8 +24,8 @@ from hiermodels.data.dataset import BINARY, COUNT, NOT_NEGATIVE, NUMBER, POSITIV
 from hiermodels.errors import DataError
 from hiermodels.hierarchies import beta_binomial as beta_binomial_model
 from hiermodels.hierarchies import gamma_poisson as gamma_poisson_model
-from hiermodels.hierarchies.shaped import population_options
 from hiermodels.model import Model
+from hiermodels.populations import chosen_shape
 
 HIGHEST_POISSON_RISK = 0.15
 REPEATS_DUE = 5
@@ -221,7 +221,7 @@ def normal_normal(
     >>> model.exact().population()["median"].round(1).to_dict()
     {'mu': 7.9, 'tau': 5.2}
     """
-    shape = population_options(population, nu, null)
+    shape = chosen_shape({"population": population, "nu": nu, "null": null}).options
     columns = {"estimate": estimate, "se": se, "variance": variance, "value": value}
     given = {role for role, column in (columns | {"sigma": sigma}).items() if column is not None}
     if given not in ({"estimate", "se"}, {"estimate", "variance"}, {"value"}, {"value", "sigma"}):

@@ -85,6 +85,17 @@ class Regression:
     is_weighted: bool = False
 
     @property
+    def known_variances(self) -> np.ndarray | None:
+        return None if self.is_weighted else self.size
+
+    @property
+    def typical_sd(self) -> float:
+        """The sd over sigma of a row with the mean weight. The default prior is for that row's sd."""
+        if "sigma" in self.further:
+            return float(np.mean(np.exp(-2 * self.further["sigma"].offset)) ** -0.5)
+        return float(np.mean(1 / self.size) ** -0.5) if self.is_weighted and self.size is not None else 1.0
+
+    @property
     def largest(self) -> Factor:
         """The factor with the most levels: the one that questions ask about by default, and that is left out."""
         return max(self.factors, key=lambda factor: (not factor.predictor, len(factor.labels)))

@@ -20,7 +20,7 @@ HIERARCHIES: dict[str, type[Hierarchy]] = {
 
 def assemble(builder: str, data: Any, options: Mapping[str, Any], priors: Given, pooling: str) -> Hierarchy:
     check_choice("pooling", pooling, tuple(POOLINGS))
-    hierarchy = HIERARCHIES[builder].for_data(data, options)(data, options, priors, POOLINGS[pooling])
+    hierarchy = HIERARCHIES[builder].variant(data, options)(data, options, priors, POOLINGS[pooling])
     hierarchy.event = options.get("event")
     if not isinstance(priors, str):
         hierarchy.given = {name: prior for name, prior in priors.items() if name in hierarchy.parameters.priors}

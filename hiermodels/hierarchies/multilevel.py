@@ -59,7 +59,7 @@ class Multilevel(Hierarchy):
     bounded: np.ndarray
 
     @classmethod
-    def for_data(cls, data: Rows, options: Mapping[str, Any]) -> type[Hierarchy]:
+    def variant(cls, data: Rows, options: Mapping[str, Any]) -> type[Hierarchy]:
         family = families.for_formula(options, expand(data.formula), data.roles)
         # Under another population, only plain normal rows are tabulated.
         is_plain = family.link.is_identity or chosen_shape(options).is_normal

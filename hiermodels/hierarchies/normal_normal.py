@@ -101,7 +101,7 @@ class NormalNormal(NormalHierarchy):
         self._integrate(own_fits.OwnFits(stats, self.layout.fitted.outcome, known_sigma), priors)
 
     @classmethod
-    def variant(cls, options: Mapping[str, Any]) -> type[Hierarchy]:
+    def variant(cls, data: Any, options: Mapping[str, Any]) -> type[Hierarchy]:
         return cls if chosen_shape(options).is_normal else ShapedEstimates
 
     def better_call(self) -> str | None:

@@ -30,15 +30,10 @@ from hiermodels.priors import Normal, Prior
 
 
 class EstimateRows(NormalRows):
-    conjugate = Effects  # type: ignore[assignment]
+    conjugate = Effects
 
     def predictive(self, points: Points, mean: Distribution, size: np.ndarray) -> Any:
         return mean.plus_noise(size) if isinstance(mean, Effects) else super().predictive(points, mean, size)
-
-
-def population_options(population: str, nu: float | None, null: float | None) -> dict[str, Any]:
-    """A builder's choice of population, checked, as a model's options. The default adds none."""
-    return chosen_shape({"population": population, "nu": nu, "null": null}).options
 
 
 def call_that_fits(builder: str, layout: OneLevel, groups: GroupLikelihood, failed: str) -> str | None:

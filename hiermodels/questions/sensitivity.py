@@ -126,6 +126,11 @@ def _headline_names(parameters: Parameters) -> list[str]:
     return list(parameters.centres or parameters.coefficients)
 
 
+def _is_multiplied(solution: Solution) -> bool:
+    """A new group's mean time or amount is then judged by its effect, since exp makes a small change look large."""
+    return solution.layout.link.is_exponential and not solution.layout.counts_events
+
+
 def _change(limits: np.ndarray) -> float:
     """From limits with shape (priors, quantities, 2): the largest move, as a share of the narrowest interval."""
     with np.errstate(all="ignore"):
@@ -145,7 +150,8 @@ def sensitivity(solution: Solution, probs: np.ndarray, scale: Scale) -> Sensitiv
 
     table = pd.concat({name: headline(each, scale) for name, each in solutions.items()}, names=["prior"]).swaplevel()
     table = table.loc[table.index.unique("parameter")]
-    change = _change(np.array([headline(each, None).drop(spreads)[["lower", "upper"]] for each in solutions.values()]))
+    left_out = spreads + ["new theta"] * _is_multiplied(solution)
+    change = _change(np.array([headline(each, None).drop(left_out)[["lower", "upper"]] for each in solutions.values()]))
     size = f"{change:.0%} of" if change < 2 else f"{change:.2g} times"
     verdict = "drives the answer, so choose it with care" if change > MATERIAL_CHANGE else "makes little difference"
     statement = (
@@ -162,7 +168,12 @@ def _rough_change(solution: Solution) -> float:
     if not all(name in parameters.sampled and parameters.supports[name] == (0, np.inf) for name in choices[0]):
         return np.inf
     draws = [solution.integrator.parameter(name, points) for name in _headline_names(parameters)]
-    draws += [drawing.draw(solution, new, points)[:, 0] for new in means.of_new_group(solution, {})[0].values()]
+    new = [
+        own
+        for name, own in means.of_new_group(solution, {})[0].items()
+        if name != "theta" or not _is_multiplied(solution)
+    ]
+    draws += [drawing.draw(solution, own, points)[:, 0] for own in new]
     weights = [_weights(parameters, points, choice) for choice in ({}, *choices)]
     if not all(len(each) * (each @ each) < 2 for each in weights):
         return np.inf

@@ -1,4 +1,4 @@
-"""Answers in the user's terms, with the parameters held at known values, and the errors for outcomes that do not suit."""
+"""Answers in the user's terms, and the errors for outcomes that do not suit a family."""
 
 import json
 import pickle

@@ -1,4 +1,4 @@
-"""Whole posteriors of the families that have thresholds, zeros, scales or censoring, against answers found another way."""
+"""Posteriors with thresholds, zeros, scales or censoring, against answers that are found another way."""
 
 import numpy as np
 import pandas as pd

@@ -30,16 +30,16 @@ MOST_SAMPLED_EFFECTS = 20_000
 def build(
     regression: Regression, given_priors: Mapping[str, Prior], integrate_all: bool = False
 ) -> tuple[GaussianIntegrator, GaussianConditional]:
-    """The two halves of a model. ``regression.size`` holds the known variances, or is None if sigma is unknown.
+    """The two halves of a model. Sigma is unknown unless the regression has ``known_variances``.
 
     Large crossed factors are left to the sampler, unless ``integrate_all`` is set, as a grid needs.
     """
-    known = regression.size is not None
+    known = regression.known_variances is not None
     sigma_range = {} if known else {"sigma": POSITIVE}
     ranges = dict.fromkeys(regression.coefficients, REAL) | correlated.ranges(regression.factors) | sigma_range
     given = checked_priors(given_priors, ranges | correlated.prior_ranges(regression.factors))
     outcome = regression.outcome - (0.0 if regression.offset is None else regression.offset)
-    variance = outcome.var(ddof=1) + (0.0 if regression.size is None else regression.size.mean())
+    variance = outcome.var(ddof=1) + (0.0 if regression.known_variances is None else regression.known_variances.mean())
     scale = PRIOR_SDS * float(np.sqrt(variance) or 1)
     population = correlated.CorrelatedNormal(regression.factors, scale, given)
     _check_priors(given, regression, population)
@@ -52,7 +52,7 @@ def build(
     guess, sigma_prior = population.guess(products.unit / 2), {}
     if not known:
         residual_sd = degenerate.residual_sd(products)
-        sigma_prior = {"sigma": given.get("sigma", Exponential(1 / scale))}
+        sigma_prior = {"sigma": given.get("sigma", Exponential(regression.typical_sd / scale))}
         _check_sigma_prior(sigma_prior["sigma"], regression, residual_sd is not None, scale)
         guess["sigma"] = products.unit * (residual_sd or 0.5)
     parameters = Parameters(

@@ -1,7 +1,7 @@
 """Cross-products from the rows of a regression.
 
 The outcome is its residual from least squares, over ``unit``. The coefficients' columns are orthogonal, each factor's
-columns are in its population's basis, and each row is divided by its known sd.
+columns are in its population's basis, and each row is divided by its known sd, or by its multiple of sigma.
 """
 
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class RowProducts(CrossProducts):
     """
 
     def __init__(self, regression: Regression, bases: Mapping[str, np.ndarray], priors: Mapping[str, Prior]) -> None:
-        self.regression, self.bases, self.has_sigma = regression, bases, regression.size is None
+        self.regression, self.bases, self.has_sigma = regression, bases, regression.known_variances is None
         self._standardise(priors)
         largest, *others = sorted(regression.factors, key=lambda factor: -len(factor.labels))
         self.largest, self.others, self.effect_count = _effects_of(largest, 0), [], 0
@@ -61,7 +61,9 @@ class RowProducts(CrossProducts):
         if INTERCEPT in regression.coefficients:
             restore[0, 1:] = -table[:, 1:].mean(axis=0)
             table[:, 1:] += restore[0, 1:]
-        noise = np.full(len(table), table[:, -1].std() or 1) if regression.size is None else np.sqrt(regression.size)
+        sds = np.ones(len(table)) if regression.size is None else np.sqrt(regression.size)
+        rough_sigma = (table[:, -1].std() or 1) / regression.typical_sd
+        noise = rough_sigma * sds if self.has_sigma else sds
         table /= noise[:, None]
         normal = [
             (i, prior) for i, name in enumerate(regression.coefficients) if isinstance(prior := priors[name], Normal)
@@ -77,12 +79,13 @@ class RowProducts(CrossProducts):
         triangle = np.linalg.qr(np.vstack([prior_rows, *blocks]), mode="r")[:count]
         inverse = linalg.solve_triangular(triangle[:, :count], np.eye(count))
         fit = np.append(inverse @ triangle[:, -1], -1)
-        self.unit = float(np.sqrt(np.mean((table @ fit * noise) ** 2) + np.mean(_known(regression))) or 1)
-        self.row_scale = np.ones(len(table)) if regression.size is None else self.unit / noise
+        residuals = table @ fit * (rough_sigma if self.has_sigma else sds)
+        self.unit = float(np.sqrt(np.mean(residuals**2) + (0 if self.has_sigma else np.mean(sds**2))) or 1)
+        self.row_scale = (1 if self.has_sigma else self.unit) / sds
         change = np.column_stack([np.vstack([inverse * np.sqrt(len(table)), np.zeros(count)]), -fit])
-        if regression.size is None:
-            change[:, :-1] *= self.unit / noise[0]
-            table *= noise[0] / self.unit
+        if self.has_sigma:
+            change[:, :-1] *= self.unit / rough_sigma
+            table *= rough_sigma / self.unit
         self.columns, self.prior = table @ change, prior_rows @ change
         self.origin, self.basis = restore @ fit, restore @ change[:, :-1] / self.unit
 
@@ -143,10 +146,6 @@ class RowProducts(CrossProducts):
         local = np.argsort(order, axis=1)[owner, places - touched.indptr[owner]]
         rows = sparse.csr_array((entries.data, (entries.row, local)), (members.nnz, real.shape[1]))
         return np.take_along_axis(effects, order, axis=1), rows
-
-
-def _known(regression: Regression) -> np.ndarray:
-    return np.zeros(1) if regression.size is None else regression.size
 
 
 def _effects_of(factor: Factor, start: int) -> FactorEffects:

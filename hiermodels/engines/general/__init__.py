@@ -123,13 +123,15 @@ def build(
     unit, scale = _sizes(regression, family)
     population = correlated.CorrelatedNormal(regression.factors, scale, given)
     population.count_in(unit)
-    defaults = family.priors | ({str(family.scale): priors.Exponential(1 / scale)} if family.has_scaled_priors else {})
+    defaults = family.priors | (
+        {str(family.scale): priors.Exponential(regression.typical_sd / scale)} if family.has_scaled_priors else {}
+    )
     own_priors = {name: given.get(name, default) for name, default in defaults.items()}
     further = Thresholds(regression, family) if isinstance(family, Ordinal) else Further(regression, given)
     layout = TermLayout(regression, family, population, _coefficient_priors(regression, family, given), further, unit)
 
     sampled = dict(zip(layout.own_names, own_priors.values(), strict=True))
-    guesses = [FIRST_SPREAD * unit if name == family.scale else FIRST_OTHER for name in family.priors]
+    guesses = layout.own_units * [FIRST_SPREAD if name == family.scale else FIRST_OTHER for name in family.priors]
     shown = {name: prior for name, prior in {**layout.priors, **further.priors}.items() if name in coefficients}
     main = regression.coefficients[family.is_ordered :]
     parameters = Parameters(

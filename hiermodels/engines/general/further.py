@@ -68,17 +68,6 @@ class Further:
     def term_priors(self) -> list[priors.Prior]:
         return [self.priors.get(name, priors.Flat()) for name in self.names]
 
-    @property
-    def edges(self) -> np.ndarray:
-        """A basis of these terms. The data may allow some rows no extra zeros at all, so each moves one extreme row."""
-        basis = np.eye(self.size)
-        if ZERO in self.parts:
-            own = self.places[ZERO]
-            columns = self.parts[ZERO].columns @ self.to_user[own, own]
-            extreme = linalg.qr(columns.T, mode="r", pivoting=True)[1][: columns.shape[1]]
-            basis[own, own] = np.linalg.inv(columns[extreme])
-        return basis
-
     def inputs(self, terms: Any, own: slice, exp: Any = np.exp) -> Any:
         """From the terms, of which these are ``own``, in NumPy or PyTensor."""
         return terms[..., : own.stop]

@@ -126,7 +126,9 @@ class TermLayout:
         self.own_names = [
             name + CENTRED * bool(name == family.scale and further.origin.any()) for name in family.priors
         ]
-        self.own_units = np.array([unit if name == family.scale else 1.0 for name in family.priors])
+        self.own_units = np.array(
+            [unit / regression.typical_sd if name == family.scale else 1.0 for name in family.priors]
+        )
 
         self.to_user = unit * centring(regression.columns, regression.coefficients[:1] == (INTERCEPT,))
         self.coefficient_priors = CoefficientPriors(

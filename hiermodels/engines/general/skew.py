@@ -117,12 +117,10 @@ def measure(middle: Local) -> Skew:
     span = np.pad(span, ((layout.further.size, 0), (0, 0)))
     is_widened = bool(span.size) and not has_edges
     if not span.size:
-        basis = np.linalg.inv(np.linalg.cholesky(precision)).T
-        basis[: layout.further.size, : layout.further.size] = layout.further.edges
-    elif is_widened:
-        basis = _up_the_middle(middle, span, covariance)
+        # The further terms have at most exponential tails, of which a bend would make walls.
+        basis = np.linalg.inv(np.linalg.cholesky(precision)).T[:, layout.further.size :]
     else:
-        basis = np.hstack([span, np.eye(count, layout.further.size) @ layout.further.edges])
+        basis = _up_the_middle(middle, span, covariance) if is_widened else span
     duals = np.linalg.solve(basis.T @ precision @ basis, basis.T @ precision)
     sds = np.sqrt(np.diag(duals @ covariance @ duals.T))
     # Joint effects stay out of it: their prior would be a wall across any axis that moved them.
