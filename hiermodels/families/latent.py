@@ -10,6 +10,7 @@ from hiermodels.maths.elementary import (
     LOG_ROOT_2_PI,
     exp,
     formula,
+    log,
     log1mexp,
     log1p,
     log_ndtr,
@@ -54,7 +55,9 @@ def _logistic_binomial(events: Any, trials: Any, x: Any) -> Any:
 
 @formula
 def _logistic_between(low: Any, high: Any, gap: Any) -> Any:
-    return log1mexp(gap) - softplus(low) - softplus(-high)
+    """The product F(high) × (1 − F(low)) × (1 − exp(−gap)), mirrored as in ``softplus``, with one logarithm."""
+    rest = (1 - exp(-gap) + 1e-300) / ((1 + exp(-sign(low) * low)) * (1 + exp(sign(-high) * high)))
+    return log(rest) - step(low) * low + step(-high) * high
 
 
 def _normal_log_density(x: Any) -> Any:

@@ -112,7 +112,8 @@ class Ridge:
             tried = self._heights(points[:, None] + TRIALS[:, None] * (move @ self.directions.T)[:, None])
             rise = np.maximum(tried.max(axis=1) - heights[live], 0)
             offsets[live] += np.where(rise > 0, TRIALS[tried.argmax(axis=1)], 0)[:, None] * move
-            heights[live] += rise
+            # Adding the rise would lose every digit of a height that was far below zero.
+            heights[live] = np.maximum(tried.max(axis=1), heights[live])
             widening = np.minimum(-np.log(np.minimum(bend, 1e4)) / 2, largest_log_sds - log_sds[live])
             log_sds[live] += widening
 
