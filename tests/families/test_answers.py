@@ -121,7 +121,7 @@ def test_means_and_forecasts_include_the_extra_zeros():
         "half",
         formula=fit.model.dataset.formula,
         family="poisson",
-        method="empirical_bayes",
+        method="empirical-bayes",
         workers=1,
     )
     assert not many.failures.size

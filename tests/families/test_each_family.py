@@ -29,6 +29,12 @@ VARIANTS = [
 PLAIN = pytensor.compile.Mode("py", None)
 THRESHOLDS = np.array([-2.0, -1.99, 0.3, 2.5])
 ROWS = 60
+GAMMA_TAIL = numba.njit(lambda x, shape, side: vectorised.log_gamma_tail(x, shape, side))
+BETA_TAIL = numba.njit(lambda x, a, b, side: vectorised.log_beta_tail(x, a, b, side))
+NORMAL_TAIL, LOG1MEXP = (
+    numba.njit(lambda x: vectorised.log_normal_tail(x)),
+    numba.njit(lambda x: vectorised.log1mexp(x)),
+)
 
 
 def name_of(variant):
@@ -153,7 +159,7 @@ def test_the_gamma_s_tails_are_right_far_out(shape, ratio):
     expected = exact_tails(
         lambda side: mpmath.gammainc(shape, *((x, mpmath.inf) if side > 0 else (0, x)), regularized=True)
     )
-    found = [vectorised.log_gamma_tail(np.log(x), shape, side) for side in (-1.0, 1.0)]
+    found = [GAMMA_TAIL(np.log(x), shape, side) for side in (-1.0, 1.0)]
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
@@ -165,15 +171,15 @@ def test_the_beta_s_tails_are_right_far_out(a, b, logit):
             *((b, a) if side > 0 else (a, b)), 0, 1 / (1 + mpmath.exp(side * logit)), regularized=True
         )
 
-    found = [vectorised.log_beta_tail(logit, a, b, side) for side in (-1.0, 1.0)]
+    found = [BETA_TAIL(logit, a, b, side) for side in (-1.0, 1.0)]
     np.testing.assert_allclose(found, exact_tails(chance), rtol=1e-9, atol=1e-12)
 
 
 def test_the_other_compiled_functions_are_scipy_s():
     x = np.geomspace(1e-12, 1e6, 400)
-    np.testing.assert_allclose([vectorised.log_normal_tail(own) for own in x], special.log_ndtr(-x), rtol=1e-12)
+    np.testing.assert_allclose([NORMAL_TAIL(own) for own in x], special.log_ndtr(-x), rtol=1e-12)
     expected = np.where(x < 1, np.log(-np.expm1(-x)), np.log1p(-np.exp(-np.maximum(x, 1))))
-    np.testing.assert_allclose([vectorised.log1mexp(own) for own in x], expected, rtol=1e-12, atol=1e-300)
+    np.testing.assert_allclose([LOG1MEXP(own) for own in x], expected, rtol=1e-12, atol=1e-300)
     np.testing.assert_allclose(elementary.log_gamma(x), special.gammaln(x), rtol=1e-12, atol=1e-12)
 
 

@@ -95,7 +95,7 @@ def two_clusters(split_by_group):
     far = (np.arange(180) < 3) if split_by_group else arm & (group < 4)
     y = rng.normal(0, 6 if split_by_group else 0.5, 30)[group] * (group > 0) + rng.standard_t(2, 180).clip(-6, 6) * ~far
     y = np.where(group == 0, np.resize([-0.2, 0, 0.2], 180) + 14 * (far - 0.5), y) if split_by_group else y + 400 * far
-    return hm.multilevel({"y": y, "arm": arm, "g": group}, "y ~ arm + (1 | g); sigma ~ 1", family="student_t")
+    return hm.multilevel({"y": y, "arm": 1 * arm, "g": group}, "y ~ arm + (1 | g); sigma ~ 1", family="student_t")
 
 
 def test_a_group_with_two_modes_keeps_both():
@@ -196,7 +196,7 @@ def test_lognormal_is_the_normal_model_of_the_logarithm_with_answers_in_the_outc
     own = hm.multilevel(rows, "reaction ~ day + (1 | subject)", family="lognormal").exact()
     logged = hm.multilevel(rows, "log(reaction) ~ day + (1 | subject)").exact()
     pd.testing.assert_frame_equal(own.population(), logged.population())
-    assert own.loo() == pytest.approx(logged.loo() - np.log(rows["reaction"]).sum())
+    assert own.loo().sum() == pytest.approx(logged.loo().sum() - np.log(rows["reaction"]).sum())
     at = logged.population()["median"]
     expected = np.exp(at["Intercept"] + 9 * at["day"] + (at["tau[1|subject]"] ** 2 + at["sigma"] ** 2) / 2)
     assert own.means(at={"day": 9})["median"].item() == pytest.approx(expected, rel=3e-3)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from hiermodels.engines.general import mode
 from hiermodels.engines.general.mode import Local, Middle
@@ -18,9 +18,9 @@ from hiermodels.parameters import Parameters
 
 # In widths: a row is an outlier past this.
 OUTLYING = 4.0
-MOST_OUTLIERS_TRIED = 8
-# A start is given up if its log density is this far below the middle's.
-HOPELESS = 40.0
+MOST_OUTLIERS, MOST_STARTS = 1000, 5
+# Outliers can rival the other rows only if they make up about this much of those that decide some fitted value.
+LEAST_PULL = 0.25
 # In sds: two points are of one mode within this.
 APART = 5.0
 LEAST_SHARE = 0.005
@@ -81,16 +81,20 @@ def _other_terms(first: Middle) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return
     residuals = layout.rows.outcome - here.integrals.at_rows().mean(axis=0)[0]
     outliers = np.flatnonzero((np.abs(residuals) > OUTLYING * here.integrals.integrand.widths)[0])
-    outliers = outliers[np.argsort(-np.abs(residuals[outliers]))[: 50 * MOST_OUTLIERS_TRIED]]
+    outliers = outliers[np.argsort(-np.abs(residuals[outliers]))[:MOST_OUTLIERS]]
     if not (len(outliers) and layout.size):
         return
-    columns = layout.design[outliers].toarray()
-    directions = mode.factorise(here.precision)[0](columns.T).T
-    leverages = np.vecdot(columns, directions) + 1e-300
-    for row in np.argsort(-leverages)[:MOST_OUTLIERS_TRIED]:
-        moved = here.moved(directions[row] * residuals[outliers[row]] / leverages[row])
-        if moved.value > here.value - HOPELESS:
-            yield first.coordinates, moved.terms
+    # By plain least squares, under which a category's row moves that category alone.
+    products = layout.design_transposed @ (sparse.diags_array(layout.rows.repeats) @ layout.design)
+    columns, signs = layout.design[outliers].toarray(), np.sign(residuals[outliers])
+    directions = mode.factorise(products + 1e-6 * layout.unit**2 * sparse.eye_array(layout.size))[0](columns.T).T
+    hat = columns @ directions.T
+    shares = signs * (hat @ (signs * layout.rows.repeats[outliers]))
+    for _ in range(MOST_STARTS):
+        if shares[row := int(shares.argmax())] < LEAST_PULL:
+            return
+        yield first.coordinates, here.terms + directions[row] * residuals[outliers[row]] / hat[row, row]
+        shares[signs[row] * signs * hat[row] > hat[row, row] / 2] = 0
 
 
 def find(first: Middle, parameters: Parameters) -> list[Rival]:
