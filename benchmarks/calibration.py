@@ -59,6 +59,8 @@ def replicate(family: str, index: int, assumed: Mapping[str, priors.Prior] | Non
     truth = prior_predictive.draw_truth(study.priors, rng)
     data = study.simulate(truth, rng)
     truth |= {name: values[0] for name, values in data.effects.items()}
+    if "df - 1" in truth:
+        truth["df"] = 1 + truth.pop("df - 1")
     try:
         model = simulate.build(study.builder, data, priors=assumed or study.priors)
     except hm.DataError as error:

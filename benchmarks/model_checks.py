@@ -18,8 +18,10 @@ import pandas as pd
 from scipy.special import expit
 
 import hiermodels as hm
+from benchmarks import outcomes
 
 type Maker = Callable[[np.random.Generator], hm.Model]
+SCALES = {"negative_binomial": 3**-0.5, "gamma": 0.5, "beta": 0.25, "weibull": 0.7}
 
 
 def grouped(rng: np.random.Generator, groups: int, size: int, tau: float = 0.5, ragged: bool = True) -> pd.DataFrame:
@@ -31,20 +33,19 @@ def grouped(rng: np.random.Generator, groups: int, size: int, tau: float = 0.5, 
 
 
 def model_of(rng: np.random.Generator, rows: pd.DataFrame, eta: pd.Series, family: str, formula: str) -> hm.Model:
-    if family == "normal":
-        y = rng.normal(eta)
-    elif family == "binomial":
-        y = rng.binomial(1, expit(eta))
-    else:
-        y = rng.poisson(np.exp(eta) * (rng.gamma(3, 1 / 3, len(eta)) if family == "negative_binomial" else 1))
+    y = outcomes.draw(family, eta, SCALES.get(family, 1.0), rng)
+    if family == "weibull":
+        return hm.multilevel(rows.assign(**outcomes.censored(y, rng)), "Surv(y, event)" + formula[1:], family=family)
+    if "zero ~" in formula:
+        y = y * (rng.random(len(y)) > 0.3)
     return hm.multilevel(rows.assign(y=y), formula, family=family)
 
 
-def plain(family: str, groups: int, size: int, intercept: float = 0.0, tau: float = 0.5) -> Maker:
+def plain(family: str, groups: int, size: int, intercept: float = 0.0, tau: float = 0.5, further: str = "") -> Maker:
     def make(rng: np.random.Generator) -> hm.Model:
         rows = grouped(rng, groups, size, tau)
         eta = intercept + 0.4 * rows.x - 0.2 * rows.z + 0.3 * (rows.arm == "b") + rows.b
-        return model_of(rng, rows, eta, family, "y ~ x + z + arm + (1 | g)")
+        return model_of(rng, rows, eta, family, "y ~ x + z + arm + (1 | g)" + further)
 
     return make
 
@@ -158,6 +159,15 @@ def mistyped_age(rng: np.random.Generator) -> hm.Model:
     return model_of(rng, rows, eta, "binomial", "y ~ age + (1 | g)")
 
 
+def misfit(true: str, fitted: str, scale: float, zeros: float = 0.0, by_arm: float = 1.0) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = grouped(rng, 30, 10, 0.3)
+        y = outcomes.draw(true, 1 + 0.2 * rows.x + rows.b, scale * np.where(rows.arm == "b", by_arm, 1), rng)
+        return hm.multilevel(rows.assign(y=y * (rng.random(len(y)) >= zeros)), "y ~ x + arm + (1 | g)", family=fitted)
+
+    return make
+
+
 RIGHT: dict[str, Maker] = {
     "Normal, 30 groups of 20": plain("normal", 30, 20),
     "Normal, 8 groups of 6": plain("normal", 8, 6),
@@ -169,6 +179,12 @@ RIGHT: dict[str, Maker] = {
     "Binomial trial in 20 centres": centres(0),
     "Poisson, 50 groups of 8": plain("poisson", 50, 8, -0.5),
     "Negative binomial, 50 groups of 8": plain("negative_binomial", 50, 8, 1),
+    "Zero-inflated Poisson, 50 groups of 8": plain("poisson", 50, 8, 1, further="; zero ~ 1"),
+    "Student-t rows, 30 groups of 10": plain("student_t", 30, 10),
+    "Gamma, 30 groups of 10": plain("gamma", 30, 10),
+    "Beta, 30 groups of 10": plain("beta", 30, 10),
+    "Censored Weibull, 150 groups of 3": plain("weibull", 150, 3, 0.5, 0.8),
+    "Ordinal, 60 groups of 6": plain("ordinal", 60, 6, 0, 1),
     "Beta-binomial with a covariate": rates("beta_binomial"),
     "Gamma-Poisson with a covariate": rates("gamma_poisson"),
     "Linear growth": growth,
@@ -184,6 +200,10 @@ WRONG: dict[str, tuple[Maker, str]] = {
     "Confounded means, 0/1 rows, 60 groups of 30": (confounded("binomial", 60, 30), "within and between"),
     "Curved age, 4,000 patients": (curved_age, "curvature"),
     "One age of 6500, 4,000 patients": (mistyped_age, "influential row"),
+    "A fifth of Poisson counts set to zero, 300 rows": (misfit("poisson", "poisson", 1, zeros=0.2), "extra zeros"),
+    "Student-t rows with df 4, 300 rows": (misfit("student_t", "normal", 1), "heavy tails"),
+    "Lognormal rows with sigma 0.5, 300 rows": (misfit("lognormal", "normal", 0.5), "skew"),
+    "One arm's sd twice the other's, 300 rows": (misfit("normal", "normal", 1, by_arm=2), "variance by covariate"),
     "30 studies chosen for significance": (studies(30, 0, chosen=True), "small-study effects"),
     "Observed control risk, 25 trials": (trials(True), "control risk as a covariate"),
     "Errors 30% too small, 1,000 tests": (portfolio(1.3), "stated errors"),

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 import hiermodels as hm
+from benchmarks import outcomes
 
 BINOMIAL = {"family": "binomial"}
 # For each case: its file, its formula and the builder's other arguments.
@@ -43,6 +44,30 @@ COUNTS: dict[str, tuple[str, str, dict[str, str]]] = {
         BINOMIAL,
     ),
 }
+FAMILIES: dict[str, tuple[str, str, dict[str, str]]] = {
+    "wine, ordinal": ("wine", "rating ~ temperature + contact + (1 | judge)", {"family": "ordinal"}),
+    "salamanders, zero-inflated Poisson": (
+        "salamanders",
+        "count ~ mined + cover + (1 | site); zero ~ mined",
+        {"family": "poisson"},
+    ),
+    "salamanders, zero-inflated negative binomial": (
+        "salamanders",
+        "count ~ mined + spp + (1 | site); zero ~ mined",
+        {"family": "negative_binomial"},
+    ),
+    "sleepstudy, Student-t": ("sleepstudy", "reaction ~ day + (day | subject)", {"family": "student_t"}),
+    "sleepstudy, lognormal": ("sleepstudy", "reaction ~ day + (1 | subject)", {"family": "lognormal"}),
+    "chicks, gamma": ("chick_weights", "weight ~ day + (day | chick)", {"family": "gamma"}),
+    "gasoline, beta": ("gasoline", "fraction ~ temperature + (1 | batch)", {"family": "beta"}),
+    "retinopathy, Weibull": (
+        "retinopathy",
+        "Surv(months, blind) ~ treated + risk + (1 | patient)",
+        {"family": "weibull"},
+    ),
+    "contraception, probit": ("contraception", "use ~ age + urban + (1 | district)", BINOMIAL | {"link": "probit"}),
+    "rat pups, varying sigma": ("rat_pups", "weight ~ dose + sex + size + (1 | litter); sigma ~ dose", {}),
+}
 RATINGS = {"lecture ratings": ("lecture_ratings", "rating ~ service + (1 | student) + (1 | lecturer)", {})}
 TWO_ARM = ("rosiglitazone", "catheter_trials", "beta_blockers")
 
@@ -56,6 +81,9 @@ KINDS = {
     "crossed binomial": ("binomial", 2, "(1 | group) + (1 | item)", 20),
     "Poisson": ("poisson", 2, "(1 | group)", 20),
     "negative binomial": ("negative_binomial", 2, "(1 | group)", 20),
+    "ordinal": ("ordinal", 2, "(1 | group)", 20),
+    "Weibull": ("weibull", 2, "(1 | group)", 20),
+    "Student-t": ("student_t", 2, "(1 | group)", 20),
 }
 ITEMS = 20
 
@@ -102,6 +130,13 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
         frame["y"] = rng.normal(eta, 1)
     elif family == "binomial":
         frame["y"] = rng.binomial(1, special.expit(eta - 1.5))
+    elif family == "weibull":
+        frame, formula = (
+            frame.assign(**outcomes.censored(outcomes.draw(family, eta, 0.7, rng), rng)),
+            "Surv(y, event)" + formula[1:],
+        )
+    elif family in ("ordinal", "student_t"):
+        frame["y"] = outcomes.draw(family, eta, 1.0, rng)
     else:
         frame["y"] = rng.poisson(np.exp(eta + 0.5) * (1 if family == "poisson" else rng.gamma(4, 1 / 4, rows)))
     return Case(f"simulated {kind}", "multilevel", frame, {"formula": formula, "family": family})
@@ -145,6 +180,10 @@ def counts(folder: Path | None) -> list[Case]:
     else:
         others = _from_files(folder, COUNTS)
     return [*others, simulated("Poisson", 2000), simulated("patients", 30_000)]
+
+
+def families(folder: Path | None) -> list[Case]:
+    return [*([] if folder is None else _from_files(folder, FAMILIES)), simulated("ordinal", 2000)]
 
 
 def two_arm(folder: Path | None) -> list[Case]:

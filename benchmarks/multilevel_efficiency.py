@@ -159,3 +159,33 @@ def table(cases: list[Case], choice: Choice) -> Iterator[list[str]]:
     yield ["Data (rows)", "hiermodels", "Our divergences", *PEERS, "Over the best peer"]
     for case in cases:
         yield from choice.rows(case.title, lambda case=case: [_row(case, choice.limit)])
+
+
+def _joint_graph(case: Case, names: list[str]) -> capped.Run:
+    """The model's own ``to_pymc()``, which has PyMC's distributions, on nutpie."""
+    import nutpie
+
+    compiled = nutpie.compile_pymc_model(case.model().to_pymc())
+
+    def run(seed: int, limit: float) -> capped.Outcome:
+        start = time.perf_counter()
+        posterior = nutpie.sample(compiled, draws=DRAWS, chains=CHAINS, seed=seed, progress_bar=False)["posterior"]
+        seconds, draws = time.perf_counter() - start, {name: posterior[name].to_numpy() for name in names}
+        return capped.Outcome(
+            draws, seconds + efficiency.diagnostic_seconds([x for x in draws.values() if x.ndim == 2])
+        )
+
+    return run
+
+
+def _family_row(case: Case, limit: float) -> list[str]:
+    reference, divergences = _reference(case), []
+    ours = _measure(_ours(case, divergences), reference, limit)
+    theirs = _measure(_joint_graph(case, list({name for name, _ in reference.quantiles})), reference, limit)
+    return [case.title, _cell(ours), str(sum(divergences)), _cell(theirs), _ratio(ours, theirs)]
+
+
+def against_the_joint_graph(cases: list[Case], choice: Choice) -> Iterator[list[str]]:
+    yield ["Data (rows)", "hiermodels", "Our divergences", "PyMC", "Over PyMC"]
+    for case in cases:
+        yield from choice.rows(case.title, lambda case=case: [_family_row(case, choice.limit)])

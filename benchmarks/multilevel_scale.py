@@ -20,6 +20,8 @@ LARGEST = {
     "nested": (1_000_000, 5000),
     "crossed": (1_000_000, 5000),
     "binomial": (300_000, 3000),
+    "ordinal": (300_000, 3000),
+    "Weibull": (300_000, 3000),
 }
 USUAL_ROWS = {
     "slopes": 1000,

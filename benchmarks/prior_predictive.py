@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from benchmarks import outcomes
 from benchmarks.simulate import Simulated, Truth
 from hiermodels import priors
 
@@ -72,15 +73,38 @@ def _intercepts(
     x = rng.normal(0.5, 1, len(factors["a"]))
     effects = {f"1|{name}": rng.normal(0, truth[f"tau[1|{name}]"], codes.max() + 1) for name, codes in factors.items()}
     eta = truth["Intercept"] + truth["x"] * x + sum(effects[f"1|{name}"][codes] for name, codes in factors.items())
-    if family == "normal":
-        y = rng.normal(eta, truth["sigma"])
-    elif family == "binomial":
-        y = rng.binomial(1, special.expit(eta))
-    else:
-        extra = rng.gamma(truth["dispersion"] ** -2, truth["dispersion"] ** 2, len(x)) if "dispersion" in truth else 1
-        y = rng.poisson(np.exp(eta) * extra)
+    y = outcomes.draw(family, eta, truth.get("sigma", truth.get("dispersion", 1.0)), rng)
     formula = " + ".join(["y ~ x", *(f"({name})" for name in effects)])
     return Simulated({"data": pd.DataFrame(factors | {"x": x, "y": y}), "formula": formula, "family": family}, effects)
+
+
+def _extended(family: str, truth: Truth, rng: np.random.Generator, link: str | None = None) -> Simulated:
+    """With whatever the truth has besides: degrees of freedom, extra zeros or a varying scale. Times are censored.
+
+    Thresholds and the share of zeros have their default priors, which are stated at the mean of x, so that is zero.
+    """
+    a = _one_factor(rng)["a"]
+    x, known = rng.normal(size=len(a)), {"1|a": rng.normal(0, truth["tau[1|a]"], a.max() + 1)}
+    x, name = x - x.mean(), "sigma" if "sigma" in truth else "dispersion"
+    eta, scale = truth.get("Intercept", 0) + truth["x"] * x + known["1|a"][a], truth.get(name, 1.0)
+    formula, cuts = "y ~ x + (1 | a)", special.logit(np.cumsum(rng.dirichlet(np.ones(4)))[:3])
+    if f"{name}:x" in truth:
+        formula, scale = f"{formula}; {name} ~ x", scale * np.exp(truth[f"{name}:x"] * x)
+    columns = {"y": outcomes.draw(family, eta, scale, rng, 1 + truth.get("df - 1", 3), cuts)}
+    if link == "probit":
+        columns["y"] = 1 * (rng.normal(eta) > 0)
+    if "zero:x" in truth:
+        formula, known["zero:Intercept"] = f"{formula}; zero ~ x", rng.logistic(size=1)
+        columns["y"] = columns["y"] * (
+            rng.random(len(a)) > special.expit(known["zero:Intercept"] + truth["zero:x"] * x)
+        )
+    if family == "weibull":
+        formula, columns = formula.replace("y", "Surv(y, event)", 1), outcomes.censored(columns["y"], rng)
+    options = {"family": family, "link": link, "totals": "keep", "na_values": []}
+    if family == "ordinal":
+        options["order"] = [1, 2, 3, 4]
+        known |= {f"threshold[{k + 1}|{k + 2}]": cuts[k : k + 1] for k in range(3)}
+    return Simulated({"data": pd.DataFrame({"a": a, "x": x} | columns), "formula": formula} | options, known)
 
 
 def _curves(truth: Truth, rng: np.random.Generator) -> Simulated:
@@ -122,6 +146,7 @@ _COEFFICIENTS: dict[str, Any] = {"Intercept": priors.Normal(0, 1), "x": priors.N
 _ONE = _COEFFICIENTS | {"tau[1|a]": priors.HalfNormal(1)}
 _TWO = _ONE | {"tau[1|b]": priors.HalfNormal(1)}
 _SIGMA = {"sigma": priors.LogNormal(0, 0.5)}
+_DISPERSION, _ZEROS = {"dispersion": priors.LogNormal(-0.7, 0.4)}, {"zero:x": priors.Normal(0, 0.7)}
 _CURVES = dict.fromkeys(CURVE_SPREADS, priors.HalfNormal(1)) | dict.fromkeys(CURVE_CORRELATIONS, priors.LKJ(2))
 _POPULATION: dict[str, Any] = {"mu": priors.Normal(0, 1), "tau": priors.Exponential(1)}
 
@@ -139,6 +164,19 @@ STUDIES = {
         partial(_intercepts, "negative_binomial", _one_factor),
     ),
     "crossed_binomial": Study("multilevel", _TWO, partial(_intercepts, "binomial", _crossed)),
+    "student_t_rows": Study(
+        "multilevel", _ONE | _SIGMA | {"df - 1": priors.Gamma(2, 0.3)}, partial(_extended, "student_t")
+    ),
+    "lognormal": Study("multilevel", _ONE | _SIGMA, partial(_extended, "lognormal")),
+    "gamma_hurdle": Study("multilevel", _ONE | _DISPERSION | _ZEROS, partial(_extended, "gamma")),
+    "beta": Study("multilevel", _ONE | {"dispersion": priors.LogNormal(-1.7, 0.3)}, partial(_extended, "beta")),
+    "weibull": Study("multilevel", _ONE | _DISPERSION, partial(_extended, "weibull")),
+    "ordinal": Study("multilevel", {name: _ONE[name] for name in ("x", "tau[1|a]")}, partial(_extended, "ordinal")),
+    "probit": Study("multilevel", _ONE, partial(_extended, "binomial", link="probit")),
+    "zero_inflated": Study("multilevel", _ONE | _ZEROS, partial(_extended, "poisson")),
+    "varying_sigma": Study(
+        "multilevel", _ONE | _SIGMA | {"sigma:x": priors.Normal(0, 0.4)}, partial(_extended, "normal")
+    ),
     "two_arm": Study("two_arm", _POPULATION, _two_arms),
     "student_t": Study("normal_normal", _POPULATION, partial(_shaped, "student_t")),
     "spike_slab": Study("normal_normal", _POPULATION | {"share": priors.Uniform(0, 1)}, partial(_shaped, "spike_slab")),

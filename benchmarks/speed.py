@@ -37,6 +37,7 @@ def multilevel_tables(folder: Path | None, choice: Choice) -> Tables:
         "lme4": lambda: multilevel_waiting.against_lme4(multilevel_cases.in_lme4(folder), choice),
         "measurements": lambda: multilevel_efficiency.table(multilevel_cases.measurements(folder), choice),
         "counts": lambda: multilevel_efficiency.table(multilevel_cases.counts(folder), choice),
+        "families": lambda: multilevel_efficiency.against_the_joint_graph(multilevel_cases.families(folder), choice),
         "two-arm": lambda: multilevel_efficiency.table(multilevel_cases.two_arm(folder), choice),
         "rows": lambda: multilevel_scale.ten_times_the_rows(choice),
         "questions": lambda: questions.against_the_fit(choice),

@@ -113,7 +113,7 @@ def multilevel(
     exposure
         For the Poisson and the negative binomial, the column of exposures.
     expected
-        For the binomial, the column of predicted risks, whose logit is an offset. For the other counts, the column of
+        For the binomial, the column of predicted risks, whose link is an offset. For the other counts, the column of
         expected events, in place of ``exposure``.
     se, variance
         For normal rows, the column of known errors, in one form or the other. There is then no ``sigma``.

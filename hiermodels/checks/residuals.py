@@ -146,7 +146,7 @@ def _by_group(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> li
     term = f"(1 | {':'.join(map(quote, layout.groupings[factor.name]))})"
     cure = f"use the formula {listing([editing.with_further(layout.design.rows.formula, scale, [term])])}"
     if layout.link.is_identity and layout.log_base is None and layout.outcome.min() > 0:
-        cure += ", or family='lognormal' if the higher groups scatter more"
+        cure += ", or model the logarithm (family='lognormal') if the higher groups scatter more"
     squares, counts = (np.bincount(factor.codes[used], x, len(factor.labels)) for x in (scores**2, None))
     return unequal_variance.check(layout.labels(layout.effect()), squares, counts, cure)
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from hiermodels.data import labels, new_rows
 from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, RowRule, collect
@@ -46,7 +45,7 @@ def _size(values: Mapping[str, np.ndarray], count: int) -> np.ndarray:
 class FormulaLayout(Layout):
     """Effects are deviations on the link scale.
 
-    The role "risk" adds its logit to a row's linear predictor. Every other role gives the row's size. If the family
+    The role "risk" adds its link to a row's linear predictor. Every other role gives the row's size. If the family
     takes an exposure and none is given, the formula's offsets are its log.
     """
 
@@ -191,7 +190,7 @@ class FormulaLayout(Layout):
 
     def _offset(self, of_formula: np.ndarray | None, numbers: Mapping[str, np.ndarray]) -> np.ndarray | None:
         offsets = [] if of_formula is None or self.offset_is_exposure else [of_formula]
-        offsets += [special.logit(numbers[self.risk])] if self.risk and self.risk in numbers else []
+        offsets += [self.link.forward(numbers[self.risk])] if self.risk and self.risk in numbers else []
         return np.sum(offsets, axis=0) if offsets else None
 
     @cached_property

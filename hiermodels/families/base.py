@@ -165,6 +165,10 @@ class Family(Likelihood):
     """In the linear predictor. If not, the posterior can have several modes."""
     mean_needs_scale: ClassVar[bool] = False
     """Whether a row's expected outcome grows with the scale, and so fast that it has no moments."""
+    has_total: ClassVar[bool] = False
+    """Whether a group's tail probabilities are those of its ``total``."""
+    log_normaliser: ClassVar[Any] = None
+    """A formula for any costly terms of the outcome and ``own`` alone, to be worked out once for each outcome."""
     is_ordered: ClassVar[bool] = False
     """Whether the outcome is a category, and thresholds take the place of the intercept."""
     is_time: ClassVar[bool] = False
@@ -236,14 +240,12 @@ class Family(Likelihood):
         """``log_density``, with whatever the variant adds. The same function is returned each time."""
         return cls.log_density
 
-    log_normaliser: ClassVar[Any] = None
-    """A formula for any costly terms of the outcome and ``own`` alone, to be worked out once for each outcome."""
-
     def log_constant(self, outcome: np.ndarray, size: np.ndarray) -> np.ndarray:
         """The terms that hold no parameter."""
         raise NotImplementedError
 
     def own_values(self, points: Points, size: np.ndarray) -> list[np.ndarray]:
+        """A ``Density``'s ``own``, from points. The next two give its ``further`` and its linear predictor."""
         return [np.maximum(by_row(points, name), 1e-9) for name in self.priors]
 
     def further_values(self, points: Points, outcome: np.ndarray) -> tuple[Any, Any]:
@@ -298,9 +300,6 @@ class Family(Likelihood):
     def bounds(self, outcome: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row's likelihood vanishes as its predictor falls without end, and as it rises."""
         return np.ones(len(outcome), bool), np.ones(len(outcome), bool)
-
-    has_total: ClassVar[bool] = False
-    """If not, a group's tail probabilities come from a normal approximation."""
 
     def total(self, rows: Grouped, eta: np.ndarray, own: Any) -> Total:
         raise NotImplementedError

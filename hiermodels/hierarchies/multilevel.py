@@ -1,18 +1,18 @@
-"""Models from a formula: any nested or crossed factors, for measurements and for counts."""
+"""Models from a formula: any nested or crossed factors, and any family."""
 
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hiermodels import families
-from hiermodels.checks import extra_variation, extra_zeros, residuals
+from hiermodels.checks import of_family
 from hiermodels.checks.base import Check
 from hiermodels.data import calls
-from hiermodels.data.formula import FormulaDesign, Rows, editing, outcomes
+from hiermodels.data.formula import FormulaDesign, Rows, outcomes
 from hiermodels.data.formula.terms import expand
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO, split_factor
@@ -21,13 +21,13 @@ from hiermodels.engines import gaussian, general, tabulated
 from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
 from hiermodels.engines.transformed import Transformed
 from hiermodels.errors import DataError, listing
-from hiermodels.families import base
-from hiermodels.families.additions import ZERO_LOGIT
+from hiermodels.families.base import Family, by_row
 from hiermodels.families.continuous import Continuous
 from hiermodels.families.ordinal import Ordinal
+from hiermodels.hierarchies import multilevel_means, multilevel_words
 from hiermodels.hierarchies.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
-from hiermodels.maths import arrays, links
+from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points
@@ -35,7 +35,6 @@ from hiermodels.populations import chosen_shape, correlated
 from hiermodels.populations.pooling import PARTIAL, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
-from hiermodels.text import as_text
 
 if TYPE_CHECKING:
     from hiermodels.questions.solution import Solution
@@ -46,6 +45,18 @@ NO_SPREAD = 1e-8
 QUICK_GRID = 3e8
 # Where rows have their own scales, so many of them give their mean variance.
 VARIANCE_ROWS = 1000
+
+
+def _for_outcome(family: Family, design: FormulaDesign) -> Family:
+    """The family with any categories that the outcome has. It is refused if these rows cannot tell its parts apart."""
+    rows = design.rows
+    if ZERO in design.further and family.discrete and family.link.is_bounded and design.outcome.max() <= 1:
+        raise DataError("With rows of 0 or 1, an extra zero cannot be told from any other. Leave out 'zero ~'.")
+    if not isinstance(family, Ordinal):
+        return family
+    if design.coefficients[:1] != (INTERCEPT,):
+        raise DataError("An ordinal model's thresholds are its intercepts. Leave out the 0 or the -1.")
+    return family.with_categories(outcomes.categories_of(rows.outcome_name, design.outcome, rows.categories))
 
 
 class Multilevel(Hierarchy):
@@ -76,18 +87,7 @@ class Multilevel(Hierarchy):
         self.data, self.options, self.pooling = data, options, pooling
         family = families.for_formula(options, expand(data.formula), data.roles)
         self.design = FormulaDesign(data, residual=isinstance(family, Continuous) and not data.has_known_errors)
-        if (
-            ZERO in self.design.further
-            and family.discrete
-            and self.design.outcome.max() <= 1
-            and family.link.is_bounded
-        ):
-            raise DataError("With rows of 0 or 1, an extra zero cannot be told from any other. Leave out 'zero ~'.")
-        if isinstance(family, Ordinal):
-            if self.design.coefficients[:1] != (INTERCEPT,):
-                raise DataError("An ordinal model's thresholds are its intercepts. Leave out the 0 or the -1.")
-            family = family.with_categories(outcomes.categories_of(data.outcome_name, data.outcome, data.categories))
-        self.likelihood = self.family = family
+        self.likelihood = self.family = _for_outcome(family, self.design)
         self.layout = FormulaLayout(self.design, self.family)
         self.regression, self._priors = self._regression(), {} if isinstance(priors, str) else dict(priors)
         self.shape = self._chosen_shape()
@@ -152,9 +152,11 @@ class Multilevel(Hierarchy):
     def stated(self, values: Mapping[str, float]) -> Points:
         """Complete pooling reports no spreads, which are zero."""
         hidden = {} if self.pooling.has_spread else dict.fromkeys(correlated.ranges(self.design.factors), 0.0)
-        options = {"family": self.family.name} | self.family.options
-        whole = self if self.pooling.has_spread else type(self)(self.data, options, "default", PARTIAL)
-        return whole.integrator.fixed(hidden | dict(values))
+        return self._with_spreads().integrator.fixed(hidden | dict(values))
+
+    def _with_spreads(self) -> Hierarchy:
+        """A model whose integrator takes every spread, and whose points serve this one."""
+        return self
 
     # Storage
 
@@ -186,64 +188,11 @@ class Multilevel(Hierarchy):
         return f"{len(self.data):,} rows ({levels})"
 
     def notes(self) -> list[str]:
-        notes, censored = (
-            [f"Formula: {self.data.formula}", *self.design.notes[len(self.data.notes) :]],
-            self.data.censored,
-        )
-        if censored is not None:
-            sides = [
-                f"{count:,} on the {side}"
-                for side, x in (("right", 1), ("left", -1))
-                if (count := np.sum(censored == x))
-            ]
-            notes.append(f"Censored: {' and '.join(sides) or 'none'} of {len(censored):,} rows.")
-        if self.layout.categories is not None:
-            scored = f", and are scored 1 to {len(self.data.categories)} for any mean" if self.data.categories else ""
-            notes.append(
-                f"The categories of {self.data.outcome_name!r} run {' < '.join(map(as_text, self.layout.categories))}"
-                f"{scored}. Their shares have a uniform prior, at the columns' means."
-            )
-        if any(
-            name.startswith(f"{ZERO}:") and name not in self.parameters.priors for name in self.parameters.coefficients
-        ):
-            notes.append("The share of extra zeros has a uniform prior, at the columns' means.")
-        if (centred := f"{self.family.scale}{correlated.CENTRED}") in self.parameters.sampled:
-            notes.append(f"The prior on {centred.split()[0]} is for its value at the means of its columns.")
-        return notes
-
-    @property
-    def own_names(self) -> list[str]:
-        """The family's own parameters, such as sigma."""
-        return [name for name in self.family.priors if name in self.parameters.priors]
+        return multilevel_words.notes(self.layout, self.parameters)
 
     def equations(self) -> list[Equation]:
-        outcome, row = self.layout.outcome_name, self.family.equation(self.data.roles)
         factors = self.design.factors if self.pooling.has_spread else ()
-
-        def sum_of(predictor: str) -> list[str]:
-            effects = (f"z[i]·b[{own.name} of i]" for own in factors if own.predictor == predictor)
-            return ["x[i]·coefficient", *effects]
-
-        terms = sum_of("") + ([] if self.design.offset is None else ["offset[i]"])
-        terms += [f"{self.family.link.name}({self.data.roles['risk']}[i])"] if "risk" in self.data.roles else []
-        text = (
-            f"{outcome}[i] ~ {row}{', censored' * (self.data.censored is not None)}, where eta[i] = {' + '.join(terms)}"
-        )
-        for name in self.design.further:
-            own_terms = " + ".join(sum_of(name))
-            text += (
-                f", and zero[i] = {own_terms}" if name == ZERO else f", and {name} is multiplied by exp({own_terms})"
-            )
-        coefficients = [name for name in self.parameters.coefficients if name in self.parameters.priors]
-        parents = *coefficients, *(f"b[{factor.name}]" for factor in factors), *self.own_names
-        lines = [Equation(outcome, text, parents, "data")]
-        for factor in factors:
-            own = correlated.prior_ranges([factor])
-            reported = ", ".join(correlated.ranges([factor]))
-            text = f"b[{factor.name}] ~ {self.shape.notation(f'0; {reported}')}, with z = ({', '.join(factor.effects)})"
-            above = tuple(name for name in self.parameters.priors if name in own)
-            lines.append(Equation(f"b[{factor.name}]", text, above, "group"))
-        return lines
+        return multilevel_words.equations(self.layout, self.parameters, factors, self.shape)
 
     def joint_graph(self, observed: bool) -> Any:
         from hiermodels.hierarchies import multilevel_graph
@@ -275,42 +224,11 @@ class Multilevel(Hierarchy):
     def population_chance(
         self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray], at: np.ndarray | None
     ) -> np.ndarray:
-        family, covariances = self.family, self.population.covariances(points)
-        variances = {"": np.zeros((len(centres), 1))}
-        for name, own in columns.items():
-            own, predictor = own[:1] if (own == own[0]).all() else own, split_factor(name)[0]
-            added = np.tensordot(covariances[name], own[:, :, None] * own[:, None], ((1, 2), (1, 2)))
-            variances[predictor] = variances.get(predictor, 0) + added
-        sds = {name: np.sqrt(np.maximum(variance, 0)) for name, variance in variances.items()}
-
-        def over_main(points: Points) -> np.ndarray:
-            if at is None and not family.is_ordered:
-                return family.expected(points, links.mean(family.link, centres, sds[""], self.freedom))
-            given = family.expected if at is None else partial(family.chance, at=at)
-            width = self.width(points)
-            return links.averaged(
-                lambda eta: given(points, family.link.inverse(eta)), centres, sds[""], self.freedom, width
-            )
-
-        def over_scale(points: Points) -> np.ndarray:
-            if (scale := family.scale) not in sds or (at is None and not family.mean_needs_scale):
-                return over_main(points)
-            return links.averaged(lambda x: over_main(points | {scale: np.exp(x)}), np.log(points[scale]), sds[scale])
-
-        # Everything is in proportion to the chance of no extra zero.
-        if ZERO in sds:
-            points = points | {ZERO_LOGIT: links.LOGIT.forward(links.mean(links.LOGIT, points[ZERO_LOGIT], sds[ZERO]))}
-        return over_scale(points)
+        sds = multilevel_means.sds(self.population.covariances(points), columns)
+        return multilevel_means.averaged(self.family, points, centres, sds, self.freedom, at)
 
     def width(self, points: Points) -> float:
-        own = points.get(str(self.family.scale), np.ones(1))
-        own = own if own.ndim == 2 else points.get(f"{self.family.scale}{correlated.CENTRED}", own)
-        # On the logit scale, a proportion's sd is at least twice its dispersion.
-        return float(np.median(own)) * (2 if self.family.scale and self.family.link.is_bounded else 1)
-
-    @property
-    def normal_outcome(self) -> np.ndarray | None:
-        return self.regression.outcome if isinstance(self, Measurements) else None
+        return multilevel_means.width(self.family, points)
 
     def heterogeneity(self) -> dict[str, Measure]:
         self.shape.require_variance()
@@ -331,29 +249,7 @@ class Multilevel(Hierarchy):
         return measures | {"residual share": Measure(lambda points: 1 - between(points))}
 
     def checks(self, solution: "Solution") -> list[Check]:
-        family, formula = self.family, self.data.formula
-        if isinstance(family, Continuous):
-            if self.has_known_errors or not self.pooling.has_spread:
-                return []
-            if np.isin(self.design.outcome, (0, 1)).all():
-                call = calls.with_formula(formula, family="binomial")
-                return [Check("normal outcome", 0.0, f"Every outcome is 0 or 1, so none is normal. Use {call}")]
-            return residuals.check(solution, self.layout, family)
-        if not family.discrete:
-            return []
-        options = (
-            family.options | self.data.arguments | ({} if self.shape.is_normal else {"population": self.shape.name})
-        )
-        cure = "Give each row a label of its own, and add an intercept for it to the formula."
-        if family.overdispersed:
-            cure = f"Use {calls.with_formula(formula, **options | {'family': family.overdispersed})}"
-        found = extra_variation.against_replicates(solution, cure)
-        if ZERO in self.design.further:
-            return found
-        # Counts that vary too much have too many zeros as well, so the call allows for both.
-        options |= {"family": family.overdispersed} if family.overdispersed and any(own.failed for own in found) else {}
-        call = calls.with_formula(editing.with_further(formula, ZERO, ["1"]), **options)
-        return found + extra_zeros.check(solution, call)
+        return of_family.check(solution, self.layout, {} if self.shape.is_normal else {"population": self.shape.name})
 
     # Priors
 
@@ -400,6 +296,17 @@ class Measurements(Multilevel):
             shaped, self.conditional = tabulated.build_regression(self.regression, normal, self.shape)
             self.integrator, self.bounded, self.likelihood = shaped, shaped.bounded, _MixtureRows()
 
+    def _with_spreads(self) -> Hierarchy:
+        return (
+            self
+            if self.pooling.has_spread
+            else Measurements(self.data, {"family": self.family.name}, "default", PARTIAL)
+        )
+
+    @property
+    def normal_outcome(self) -> np.ndarray:
+        return self.regression.outcome
+
     def without_sampled_effects(self) -> Hierarchy:
         if not self.parameters.whitened:
             return self
@@ -421,6 +328,8 @@ class Measurements(Multilevel):
 
 class Generalised(Multilevel):
     """Any family without a closed form."""
+
+    normal_outcome = None
 
     def _regression(self) -> Regression:
         size, risk = self.data.role(self.family.size_role), self.data.role("risk")
@@ -459,16 +368,14 @@ class Generalised(Multilevel):
         rows, scale = self.layout.rows[some], str(self.family.scale)
         rows = replace(rows, picks={name: pick for name, pick in rows.picks.items() if split_factor(name)[0] == scale})
         scales = self.conditional.predictors(points, rows, np.random.default_rng(0))[0]
-        by_row = {
-            name: base.by_row(scales, name) for name in self.family.reported(dict.fromkeys(self.family.priors, 0))
-        }
-        by_row[scale] = by_row[scale] * (1 if self.family.discrete else self.layout.size[some])
-        return np.mean(self.family.link_variance(by_row, self._mean_outcome), axis=1)
+        own = {name: by_row(scales, name) for name in self.family.reported(scales)}
+        own[scale] = own[scale] * (1 if self.family.discrete else self.layout.size[some])
+        return np.mean(self.family.link_variance(own, self._mean_outcome), axis=1)
 
     @cached_property
     def _mean_outcome(self) -> float:
         """Rows that the family would sum count as one, so that splitting them changes nothing."""
-        exposed = self.layout.size > 0
+        exposed = self.layout.size > 0 if self.family.discrete else self.design.outcome != 0
         if not self.family.sums_rows or not self.layout.weighted_by:
             return float(self.design.outcome[exposed].mean())
         alike = arrays.distinct_rows(self.layout.rows[exposed].arrays())[0]

@@ -47,7 +47,8 @@ def null(scale: Scale) -> float | None:
 
 def check(scale: Scale, hierarchy: Hierarchy) -> None:
     if is_curved(scale):
-        if hierarchy.likelihood.link.is_identity or (scale == "exp" and hierarchy.parameters.coefficients):
+        has_differences = hierarchy.parameters.coefficients or not hierarchy.layout.effect().centre
+        if hierarchy.likelihood.link.is_identity or (scale == "exp" and has_differences):
             return
         suited = "estimates on a log scale, and for coefficients"
         if scale != "exp":

@@ -124,7 +124,7 @@ def test_means_and_forecasts_include_the_extra_zeros():
         method="empirical-bayes",
         workers=1,
     )
-    assert not many.failures.size
+    assert many.ok
 
 
 def test_a_row_s_forecast_has_its_own_scale():

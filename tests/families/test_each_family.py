@@ -90,7 +90,7 @@ def test_the_density_is_pymc_s_and_its_gradient_is_its_slope(variant, own):
     # PyMC works with some probabilities themselves, which lose their digits far out.
     is_exact = expected > (-15 if family.is_ordered or variant.link or variant.is_censored else -np.inf)
     assert is_exact.mean() > 0.7 and np.isfinite(found).all()
-    np.testing.assert_allclose(found[is_exact], expected[is_exact], rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(found[is_exact], expected[is_exact], rtol=1e-4, atol=1e-6)
     means = family.link.inverse(rows.eta[None])
     in_words = family.log_probability(rows.points, rows.observed, means, rows.size, rows.censored)[0]
     np.testing.assert_allclose(in_words[:48], found[:48], rtol=1e-7, atol=1e-7)

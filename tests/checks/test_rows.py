@@ -1,0 +1,62 @@
+"""The checks of the rows' zeros, shape and scale: each finds its own misfit, and the call that it names cures it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hiermodels as hm
+
+FORMULA = "y ~ x + arm + (1 | g)"
+
+
+def rows_with(outcome):
+    rng, g = np.random.default_rng(5), np.arange(40).repeat(12)
+    rows = pd.DataFrame({"g": g, "x": rng.normal(size=480), "arm": rng.choice(["a", "b"], 480)})
+    return rows.assign(y=outcome(rng, 1.2 + 0.2 * rows["x"] + rng.normal(0, 0.3, 40)[g], rows))
+
+
+MISFITS = {
+    "extra zeros": ("poisson", "zero ~ 1", lambda rng, eta, _: rng.poisson(np.exp(eta)) * (rng.random(480) > 0.25)),
+    "heavy tails": ("normal", 'family="student_t"', lambda rng, eta, _: eta + rng.standard_t(3, 480)),
+    "skew": ("normal", 'family="lognormal"', lambda rng, eta, _: rng.lognormal(eta, 0.6)),
+    "variance by covariate": (
+        "normal",
+        "; sigma ~ arm",
+        lambda rng, eta, rows: rng.normal(eta, 1 + (rows["arm"] == "b")),
+    ),
+    "unequal variance": (
+        "normal",
+        "; sigma ~ (1 | g)",
+        lambda rng, eta, rows: rng.normal(eta, 1 + 2 * (rows["g"] == 3)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_a_misfit_is_found_and_its_cure_passes(name):
+    family, cure, outcome = MISFITS[name]
+    data = rows_with(outcome)
+    failed, message = (
+        hm.multilevel(data, FORMULA, family=family).empirical_bayes().checks().loc[name, ["failed", "message"]]
+    )
+    assert failed and cure in message
+    if "hm.multilevel" in message:
+        cured = eval(message[message.index("hm.multilevel") :].removesuffix("."), {"hm": hm, "data": data})
+    else:
+        cured = hm.multilevel(data, message.split("'")[1])
+    assert not cured.empirical_bayes().checks()["failed"].any()
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+def test_rows_from_the_model_pass(family):
+    data = rows_with(lambda rng, eta, _: rng.normal(eta) if family == "normal" else rng.poisson(np.exp(eta - 1.5)))
+    table = hm.multilevel(data, FORMULA, family=family).empirical_bayes().checks()
+    assert {"normal": "skew", "poisson": "extra zeros"}[family] in table.index and not table["failed"].any()
+
+
+def test_positive_rows_with_many_zeros_are_given_a_hurdle():
+    data = rows_with(lambda rng, eta, _: rng.lognormal(eta, 0.7) * (rng.random(480) > 0.3))
+    assert (
+        '; zero ~ 1", family="lognormal"'
+        in hm.multilevel(data, FORMULA).empirical_bayes().checks().loc["skew", "message"]
+    )
