@@ -28,7 +28,7 @@ def _roles(family: Family, parsed: Formula, columns: Mapping[str, Any]) -> dict[
     for name, column in given.items():
         if name not in allowed:
             suited = [other.name for other in families.FAMILIES.values() if name in other.keywords]
-            advice = " For survey weights, see means(over=, weights=)." * (name == "weights")
+            advice = " For survey weights, see means(over=)." * (name == "weights")
             raise DataError(
                 f"{name}= (--{name}) does not apply to family={family.name!r}. It goes with {listing(suited)}.{advice}"
             )

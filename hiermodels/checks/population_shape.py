@@ -92,7 +92,7 @@ def _tails(solution: "Solution", effect: Effect) -> np.ndarray:
         score = solution.conditional.score(rule.points, groups[rows], included)
         return rule.point_weights @ np.array([score.lower_tail, score.upper_tail])
 
-    return np.hstack(list(arrays.threaded(part, arrays.chunks(len(groups), 2 * len(rule.point_weights)))))[:, codes]
+    return arrays.in_chunks(part, len(groups), 2 * len(rule.point_weights), axis=1)[:, codes]
 
 
 def _check(solution: "Solution", effect: Effect) -> list[Check]:

@@ -60,7 +60,7 @@ class Integrator(ABC):
             total = self.log_likelihood(values) + parameters.log_stretch(u[rows]) + parameters.log_prior(values)
             return np.where(np.isfinite(total), total, -inf)
 
-        return np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(u), self.cost))))
+        return arrays.in_chunks(evaluate, len(u), self.cost)
 
     def log_guide(self, u: np.ndarray) -> np.ndarray:
         """With whitened coordinates: roughly the log marginal density of the others, from which they are reshaped."""

@@ -64,9 +64,15 @@ def determines(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool(np.array_equal(value_by_code(inner, outer)[inner], outer))
 
 
-def summer(codes: np.ndarray, weights: np.ndarray | None = None) -> sparse.csr_array:
-    """The matrix that sums the rows of each code, with these weights."""
-    return sparse.csr_array((np.ones(len(codes)) if weights is None else weights, (codes, np.arange(len(codes)))))
+def in_chunks(function: Callable[[slice], np.ndarray], count: int, cost: int, axis: int = 0) -> np.ndarray:
+    """A function of each of the ``chunks``, on all cores, with the results joined along an axis."""
+    return np.concatenate(list(threaded(function, chunks(count, cost))), axis)
+
+
+def summer(codes: np.ndarray, weights: np.ndarray | None = None, count: int | None = None) -> sparse.csr_array:
+    """The matrix that sums the rows of each of so many codes, with these weights."""
+    entries = np.ones(len(codes)) if weights is None else weights, (codes, np.arange(len(codes)))
+    return sparse.csr_array(entries, None if count is None else (count, len(codes)))
 
 
 def mean_products(columns: np.ndarray, weights: np.ndarray, centre: np.ndarray | float = 0.0) -> np.ndarray:

@@ -121,7 +121,7 @@ def _rank(solution: Solution, field: Field, probs: np.ndarray, top: int) -> _Ran
         for done, tallies in enumerate(arrays.threaded(tally, parts)):
             totals += tallies
             progress.update(done / len(parts))
-        found = np.hstack(list(arrays.threaded(quantiles, arrays.chunks(count, draws))))
+        found = arrays.in_chunks(quantiles, count, draws, axis=-1)
     highest, lowest, among_top, short, over = totals / draws
     ranks = levels[np.round(found).astype(int)].astype(np.int64)
     return _Ranking(ranks, highest, lowest, among_top, {"highest": short.clip(0), "lowest": over.clip(0)})

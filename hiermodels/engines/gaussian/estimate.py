@@ -36,7 +36,7 @@ def maximum_likelihood(solver: Solver, population: CorrelatedNormal) -> tuple[Po
             factored = solve(x[part])
             return -(factored.log_determinant + (factored.squares if known else rows * np.log(factored.squares))) / 2
 
-        found = np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(x), solver.cost))))
+        found = arrays.in_chunks(evaluate, len(x), solver.cost)
         return np.where(np.isfinite(found), found, -np.inf)
 
     diagonal = np.array([row == column for _, row, column in places], float)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from hiermodels.data.query import ZERO, Pick, Query
 from hiermodels.engines.base import Conditional, Score
@@ -36,7 +35,7 @@ def _in_pieces(function: OfPoints, spreads: np.ndarray, terms: np.ndarray, cost:
 
 def _summer(groups: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray]:
     """Sums along the first axis."""
-    matrix = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), (count, len(groups)))
+    matrix = arrays.summer(groups, count=count)
     return lambda x: (matrix @ x.reshape(len(x), math.prod(x.shape[1:]))).reshape(count, *x.shape[1:])
 
 

@@ -129,7 +129,7 @@ class GeneralIntegrator(Integrator):
         if self.has_rival_centres:
             point = replace(point, spreads=np.append(nodes.WIDE_SD, point.spreads[1:]))
         # Under separation some predictors range so far that no fixed weight could describe their rows.
-        span = separation.open_cone(layout.regression, layout.family, layout.to_user).span
+        span = layout.open_cone.span
         with np.errstate(all="ignore"):
             shares = 1.0 * (np.abs(layout.predictor.dense @ span) <= 1e-9 * layout.unit).all(axis=1)
             if layout.by_level and not layout.family.is_log_concave and not self.has_rival_centres:
@@ -188,9 +188,6 @@ class GeneralIntegrator(Integrator):
     def _located(self, spreads: np.ndarray, terms: np.ndarray) -> Located:
         return Located.at(self.layout.level_roots(spreads), self.stand_ins.information, self.stand_ins.scores(terms))
 
-    def _in_pieces(self, function: Callable[[slice], np.ndarray], count: int, cost: int) -> np.ndarray:
-        return np.concatenate(list(arrays.threaded(function, arrays.chunks(count, cost))))
-
     def _unknowns(self, values: Points) -> _Unknowns:
         layout, spreads = self.layout, self.layout.spreads(values)
         terms, log_density = self.whitening.terms(spreads, values["free"][:, : layout.size])
@@ -216,7 +213,7 @@ class GeneralIntegrator(Integrator):
             eta = rows.with_effects(integrand.eta, np.moveaxis(at.level_effects[some], -1, 0)[:, None])
             return integrand.log_densities(eta)[0].sum(axis=1)
 
-        return self._in_pieces(evaluate, len(at.terms), len(rows))
+        return arrays.in_chunks(evaluate, len(at.terms), len(rows))
 
     def log_likelihood(self, values: Points) -> np.ndarray:
         at = self._unknowns(values)

@@ -18,7 +18,7 @@ from scipy import linalg, sparse
 from hiermodels.data.query import Query
 from hiermodels.data.regression import INTERCEPT, Factor, Regression
 from hiermodels.engines.coefficient_priors import CoefficientPriors
-from hiermodels.engines.general import rows
+from hiermodels.engines.general import rows, separation
 from hiermodels.engines.general.further import Further, centring
 from hiermodels.engines.general.quadrature import Integrand
 from hiermodels.errors import DataError
@@ -144,6 +144,11 @@ class TermLayout:
     @cached_property
     def rows(self) -> rows.LevelRows:
         return self.merged.rows
+
+    @cached_property
+    def open_cone(self) -> separation.OpenCone:
+        """Among the main terms."""
+        return separation.open_cone(self.regression, self.family, self.to_user / self.unit)
 
     def columns(self, place: Place) -> np.ndarray:
         """A factor's, in its population's basis, for the merged rows."""

@@ -132,7 +132,7 @@ class Summed(Sampled):
             integrals = quadrature.on_nodes(integrand, self.population, np.array(u), of_nodes + log_weights)
             return integrals.log_likelihood.sum(axis=1)
 
-        return np.concatenate(list(arrays.threaded(evaluate, arrays.chunks(len(terms), len(self.layout.rows)))))
+        return arrays.in_chunks(evaluate, len(terms), len(self.layout.rows))
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         rows = self.layout.rows

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from hiermodels.engines.general import separation
 from hiermodels.engines.general.mode import Local, factorise
 from hiermodels.maths.elementary import exp, log1p
 
@@ -113,7 +112,7 @@ def measure(middle: Local) -> Skew:
         return Skew.none(size)
     covariance = factorise(middle.precision)[0](np.eye(size, count, count - size))[-count:]
     precision = np.linalg.inv(covariance)
-    span, has_edges, _, is_part = separation.open_cone(layout.regression, layout.family, layout.to_user)
+    span, has_edges, _, is_part = layout.open_cone
     span = np.pad(span, ((layout.further.size, 0), (0, 0)))
     is_widened = bool(span.size) and not has_edges
     if not span.size:
