@@ -50,6 +50,12 @@ def plain(family: str, groups: int, size: int, intercept: float = 0.0, tau: floa
     return make
 
 
+def censored_pairs(rng: np.random.Generator) -> hm.Model:
+    g, arm = np.arange(200).repeat(2), np.tile([0, 1], 200)
+    eta = 0.8 + 0.9 * arm + rng.normal(0, 1, 200)[g]
+    return model_of(rng, pd.DataFrame({"g": g, "arm": arm}), pd.Series(eta), "weibull", "y ~ arm + (1 | g)")
+
+
 def with_slopes(rng: np.random.Generator) -> hm.Model:
     rows = grouped(rng, 30, 12)
     eta = rows.b + (0.4 + rng.normal(0, 0.5, 30)[rows.g]) * rows.x + 0.2 * rows.z
@@ -184,6 +190,7 @@ RIGHT: dict[str, Maker] = {
     "Gamma, 30 groups of 10": plain("gamma", 30, 10),
     "Beta, 30 groups of 10": plain("beta", 30, 10),
     "Censored Weibull, 150 groups of 3": plain("weibull", 150, 3, 0.5, 0.8),
+    "Censored Weibull, 200 pairs": censored_pairs,
     "Ordinal, 60 groups of 6": plain("ordinal", 60, 6, 0, 1),
     "Beta-binomial with a covariate": rates("beta_binomial"),
     "Gamma-Poisson with a covariate": rates("gamma_poisson"),

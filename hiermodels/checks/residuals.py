@@ -33,8 +33,8 @@ CLIP = 2.5
 MOST_TERMS, MOST_RATINGS = 3, 11
 
 
-def quantile_residuals(solution: "Solution", family: Continuous) -> np.ndarray:
-    """NaN for an extra zero."""
+def quantile_residuals(solution: "Solution", family: Continuous) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's linear predictor at one draw, and its residual there, which is NaN for an extra zero."""
     layout, rng = solution.layout, np.random.default_rng(0)
     points, eta = solution.conditional.predictors(take(solution.drawn(), slice(1)), layout.rows, rng)
     with np.errstate(all="ignore"):
@@ -45,7 +45,7 @@ def quantile_residuals(solution: "Solution", family: Continuous) -> np.ndarray:
         is_low, shares = np.where(layout.censored, layout.censored < 0, is_low), np.log(rng.random(len(outcome)))
         below, above = below + shares * (layout.censored < 0), above + shares * (layout.censored > 0)
     scores = np.where(is_low, special.ndtri_exp(below), -special.ndtri_exp(above))
-    return np.where(np.isfinite(outcome), scores, np.nan)
+    return eta[0], np.where(np.isfinite(outcome), scores, np.nan)
 
 
 def _call(layout: FormulaLayout, family: str, formula: str | None = None) -> str:
@@ -152,7 +152,7 @@ def _by_group(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> li
 
 
 def check(solution: "Solution", layout: FormulaLayout, family: Continuous) -> list[Check]:
-    scores = quantile_residuals(solution, family)
+    _, scores = quantile_residuals(solution, family)
     used = np.isfinite(scores)
     scores = scores[used]
     if len(scores) < FEWEST_ROWS or not np.ptp(scores):

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from hiermodels.checks.residuals import quantile_residuals
 from hiermodels.checks.working_model import mean_scores
 from hiermodels.data import cells
 from hiermodels.data.formula import outcomes
 from hiermodels.errors import DataError
+from hiermodels.families.continuous import Continuous
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, median_point
@@ -28,12 +30,28 @@ REPLICATED_VALUES = 10_000_000
 MOST_BINS = 25
 
 
+def _gaps(solution: Solution) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
+    """What the fitted values are, then each row's, its gap from that, and the gap's variance."""
+    layout, likelihood = solution.layout, solution.hierarchy.likelihood
+    is_normal = solution.hierarchy.normal_outcome is not None and layout.link.is_identity
+    if isinstance(likelihood, Continuous) and not is_normal:
+        predictors, scores = quantile_residuals(solution, likelihood)
+        return "linear predictor, at one draw", predictors, scores, 1.0 * np.isfinite(scores)
+    name, means = f"fitted {Wording(solution).mean_name}", own_estimates.mean_of(solution, layout.rows)
+    if not is_normal:
+        _, scores, information = mean_scores(solution)
+        return name, means, scores, information
+    expected, variance = likelihood.moments(median_point(solution.drawn()), means[None], layout.fitted.size)
+    return name, means, layout.fitted.outcome - expected[0], variance[0]
+
+
 def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Each row's residual in standard deviations.
 
     The means of bins are drawn with two standard errors. If the model's shape is right, they show no pattern. Rows that
-    are all 0 or 1 say nothing one by one, so only their bins are drawn. Where rows are not normal, a residual is the
-    row's score for its linear predictor, over the root of its information.
+    are all 0 or 1 say nothing one by one, so only their bins are drawn. For counts and ratings, a residual is the row's
+    score for its linear predictor, over the root of its information. For measurements that are censored or not normal,
+    it is the normal score of the row's place in its own distribution, at one draw from the posterior.
 
     Parameters
     ----------
@@ -57,14 +75,7 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     solution, layout, fitted = posterior.solution, posterior.solution.layout, posterior.solution.layout.fitted
     if fitted.by_group:
         raise ValueError("This model has one observation a group, so its residuals are those of funnel().")
-    means = own_estimates.mean_of(solution, layout.rows)
-    if solution.hierarchy.normal_outcome is None or not layout.link.is_identity:
-        _, gap, variance = mean_scores(solution)
-    else:
-        expected, variance = solution.hierarchy.likelihood.moments(
-            median_point(solution.drawn()), means[None], fitted.size
-        )
-        gap, variance = fitted.outcome - expected[0], variance[0]
+    name, means, gap, variance = _gaps(solution)
     x = means if along is None else layout.values.numbers[numeric_axis(layout, along)]
     rows = np.flatnonzero(variance > 0)
     x, gap, variance = x[rows], gap[rows], variance[rows]
@@ -83,8 +94,7 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     mean = np.bincount(bins, gap) / np.sqrt(np.bincount(bins, variance) * counts)
     ax.vlines(middles, mean - 2 / np.sqrt(counts), mean + 2 / np.sqrt(counts), color=BLUE, linewidth=1.4, zorder=3)
     ax.plot(middles, mean, "D", color=BLUE, markersize=4.5, zorder=3, label="mean of a bin, ± 2 standard errors")
-    label = along or f"fitted {Wording(solution).mean_name}"
-    return canvas.finish(ax, canvas.short(label, 90), "residual, in standard deviations")
+    return canvas.finish(ax, canvas.short(along or name, 90), "residual, in standard deviations")
 
 
 def _replicated(solution: Solution, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
