@@ -50,10 +50,12 @@ def plain(family: str, groups: int, size: int, intercept: float = 0.0, tau: floa
     return make
 
 
-def censored_pairs(rng: np.random.Generator) -> hm.Model:
-    g, arm = np.arange(200).repeat(2), np.tile([0, 1], 200)
-    eta = 0.8 + 0.9 * arm + rng.normal(0, 1, 200)[g]
-    return model_of(rng, pd.DataFrame({"g": g, "arm": arm}), pd.Series(eta), "weibull", "y ~ arm + (1 | g)")
+def pairs(family: str) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = pd.DataFrame({"g": np.arange(200).repeat(2), "arm": np.tile([0, 1], 200)})
+        return model_of(rng, rows, 0.8 + 0.9 * rows.arm + rng.normal(0, 1, 200)[rows.g], family, "y ~ arm + (1 | g)")
+
+    return make
 
 
 def with_slopes(rng: np.random.Generator) -> hm.Model:
@@ -133,9 +135,12 @@ def portfolio(factor: float) -> Maker:
     return make
 
 
-def omitted_slope(rng: np.random.Generator) -> hm.Model:
-    rows = grouped(rng, 30, 20, ragged=False)
-    return model_of(rng, rows, rows.b + rng.normal(0, 0.7, 30)[rows.g] * rows.x, "normal", "y ~ x + (1 | g)")
+def omitted_slope(family: str) -> Maker:
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = grouped(rng, 30, 20, ragged=False)
+        return model_of(rng, rows, rows.b + rng.normal(0, 0.7, 30)[rows.g] * rows.x, family, "y ~ x + (1 | g)")
+
+    return make
 
 
 def confounded(family: str, groups: int, size: int) -> Maker:
@@ -190,7 +195,8 @@ RIGHT: dict[str, Maker] = {
     "Gamma, 30 groups of 10": plain("gamma", 30, 10),
     "Beta, 30 groups of 10": plain("beta", 30, 10),
     "Censored Weibull, 150 groups of 3": plain("weibull", 150, 3, 0.5, 0.8),
-    "Censored Weibull, 200 pairs": censored_pairs,
+    "Censored Weibull, 200 pairs": pairs("weibull"),
+    "Ordinal, 200 pairs": pairs("ordinal"),
     "Ordinal, 60 groups of 6": plain("ordinal", 60, 6, 0, 1),
     "Beta-binomial with a covariate": rates("beta_binomial"),
     "Gamma-Poisson with a covariate": rates("gamma_poisson"),
@@ -200,7 +206,8 @@ RIGHT: dict[str, Maker] = {
     "Spike and slab, 1,000 tests": portfolio(1),
 }
 WRONG: dict[str, tuple[Maker, str]] = {
-    "Slope sd 0.7, 30 groups of 20": (omitted_slope, "omitted slope"),
+    "Slope sd 0.7, 30 groups of 20": (omitted_slope("normal"), "omitted slope"),
+    "Slope sd 0.7, censored Weibull, 30 groups of 20": (omitted_slope("weibull"), "omitted slope"),
     "Effect sd 0.7, binomial trial in 20 centres": (centres(0.7), "omitted slope"),
     "Confounded means, 50 groups of 12": (confounded("normal", 50, 12), "within and between"),
     "Confounded means, 40 groups of 5": (confounded("normal", 40, 5), "within and between"),

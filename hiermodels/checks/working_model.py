@@ -24,7 +24,8 @@ DRAWN_VALUES, FEWEST_DRAWS, MOST_DRAWS = 4_000_000, 20, 400
 # A misfit whose sd is below this share of a row's own, or of one unit on a link's scale, does no harm.
 HARMLESS = 0.03
 ALIASED = 1e-9
-# Of a working residual, where the information is the observed one.
+REPLICATES, CENSORING_BINS = 50, 8
+# Of a working residual, where the information is estimated.
 LARGEST_SQUARE = 9.0
 # A cluster-robust variance is noisy, so it counts only once it passes the model's by this factor.
 ROBUST_MARGIN = 1.3
@@ -45,6 +46,33 @@ def drawn_predictors(solution: "Solution") -> tuple[Points, np.ndarray]:
     return draw() if solution.layout.row_count * FEWEST_DRAWS > DRAWN_VALUES else solution.cached("predictors", draw)
 
 
+def _information_of_replicates(solution: "Solution", points: Points, predictors: np.ndarray) -> np.ndarray:
+    """For each of these draws and each row, with no censoring."""
+    size, likelihood, rng = solution.layout.size, solution.hierarchy.likelihood, np.random.default_rng(0)
+    found = []
+    for draw, eta in enumerate(predictors):
+        point, mean = take(points, slice(draw, draw + 1)), likelihood.link.inverse(eta[None])
+        with np.errstate(all="ignore"):
+            found.append(likelihood.score(point, likelihood.simulate(point, mean, size, rng)[0], mean, size)[1][0])
+    return np.nan_to_num(found, posinf=0, neginf=0)
+
+
+def _expected_information(solution: "Solution", points: Points, predictors: np.ndarray) -> np.ndarray:
+    """The observed information will not do: it goes with the row's own score, which sets off false alarms."""
+    layout, likelihood = solution.layout, solution.hierarchy.likelihood
+    some = np.linspace(0, len(predictors) - 1, min(len(predictors), REPLICATES)).astype(int)
+    points, predictors = take(points, some), predictors[some]
+    whole = _information_of_replicates(solution, points, predictors).mean(axis=0)
+    if layout.censored is None:
+        return whole
+    # When a measured row would have been censored is unknown, so rows with like predictors share what it costs.
+    mean = likelihood.link.inverse(predictors)
+    shares = likelihood.score(points, layout.outcome, mean, layout.size, layout.censored)[1] / np.maximum(whole, 1e-300)
+    bins = np.searchsorted(np.quantile(predictors, np.arange(1, CENSORING_BINS) / CENSORING_BINS), predictors)
+    by_bin = np.bincount(bins.ravel(), shares.ravel()) / np.maximum(np.bincount(bins.ravel()), 1)
+    return whole * by_bin[bins].mean(axis=0)
+
+
 def mean_scores(solution: "Solution") -> np.ndarray:
     """Each row's linear predictor, its score for that, and its information, each averaged over the posterior."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
@@ -58,8 +86,7 @@ def mean_scores(solution: "Solution") -> np.ndarray:
         sums += np.sum(likelihood.score(*at), axis=1)
     scores, information = sums / len(predictors)
     if not likelihood.has_usual_score:
-        # An outlier or an extra zero curves the wrong way, but still has a score.
-        information = np.maximum(information, scores**2 / LARGEST_SQUARE)
+        information = np.maximum(_expected_information(solution, points, predictors), scores**2 / LARGEST_SQUARE)
     return np.array([predictors.mean(axis=0), scores, information])
 
 

@@ -60,3 +60,23 @@ def test_positive_rows_with_many_zeros_are_given_a_hurdle():
         '; zero ~ 1", family="lognormal"'
         in hm.multilevel(data, FORMULA).empirical_bayes().checks().loc["skew", "message"]
     )
+
+
+def censored_pairs(slope_sd, size):
+    rng, g = np.random.default_rng(6), np.arange(400 // size).repeat(size)
+    arm, effects = np.tile([0, 1], 200), rng.normal(0, [[1], [slope_sd]], (2, 400))[:, g]
+    times = np.exp(0.8 + effects[0] + (0.9 + effects[1]) * arm) * rng.exponential(size=400) ** 0.7
+    ends = rng.lognormal(0.5, 0.7, 400)
+    rows = {"g": g, "arm": arm, "time": np.minimum(times, ends), "event": times <= ends}
+    return hm.multilevel(rows, "Surv(time, event) ~ arm + (1 | g)", family="weibull").empirical_bayes()
+
+
+@pytest.mark.parametrize(("slope_sd", "size"), [(0, 2), (2, 20)])
+def test_censored_times_show_an_omitted_slope_only_if_there_is_one(slope_sd, size):
+    assert censored_pairs(slope_sd, size).checks().loc["omitted slope", "failed"] == (slope_sd > 0)
+
+
+def test_plotted_residuals_of_censored_pairs_are_standard_normal_with_no_trend():
+    x, residuals = hm.plots.residuals(censored_pairs(0, 2)).lines[1].get_data()
+    errors = np.array([np.corrcoef(x, residuals)[0, 1], residuals.mean(), (residuals.var() - 1) / np.sqrt(2)])
+    assert len(x) == 400 and np.all(np.abs(errors) < 3.5 / np.sqrt(400))
