@@ -62,21 +62,21 @@ def test_positive_rows_with_many_zeros_are_given_a_hurdle():
     )
 
 
-def censored_pairs(slope_sd, size):
-    rng, g = np.random.default_rng(6), np.arange(400 // size).repeat(size)
-    arm, effects = np.tile([0, 1], 200), rng.normal(0, [[1], [slope_sd]], (2, 400))[:, g]
-    times = np.exp(0.8 + effects[0] + (0.9 + effects[1]) * arm) * rng.exponential(size=400) ** 0.7
-    ends = rng.lognormal(0.5, 0.7, 400)
+def censored_times(slope_sd, size):
+    rng, g = np.random.default_rng(6), np.arange(1200 // size).repeat(size)
+    arm, effects = np.tile([0, 1], 600), rng.normal(0, [[1], [slope_sd]], (2, 1200))[:, g]
+    times = np.exp(0.8 + effects[0] + (0.9 + effects[1]) * arm) * rng.exponential(size=1200) ** 0.7
+    ends = rng.lognormal(0.5, 0.7, 1200)
     rows = {"g": g, "arm": arm, "time": np.minimum(times, ends), "event": times <= ends}
     return hm.multilevel(rows, "Surv(time, event) ~ arm + (1 | g)", family="weibull").empirical_bayes()
 
 
 @pytest.mark.parametrize(("slope_sd", "size"), [(0, 2), (2, 20)])
 def test_censored_times_show_an_omitted_slope_only_if_there_is_one(slope_sd, size):
-    assert censored_pairs(slope_sd, size).checks().loc["omitted slope", "failed"] == (slope_sd > 0)
+    assert censored_times(slope_sd, size).checks().loc["omitted slope", "failed"] == (slope_sd > 0)
 
 
-def test_plotted_residuals_of_censored_pairs_are_standard_normal_with_no_trend():
-    x, residuals = hm.plots.residuals(censored_pairs(0, 2)).lines[1].get_data()
+def test_plotted_residuals_of_censored_times_are_standard_normal_with_no_trend():
+    x, residuals = hm.plots.residuals(censored_times(0, 2)).lines[1].get_data()
     errors = np.array([np.corrcoef(x, residuals)[0, 1], residuals.mean(), (residuals.var() - 1) / np.sqrt(2)])
-    assert len(x) == 400 and np.all(np.abs(errors) < 3.5 / np.sqrt(400))
+    assert len(x) == 1200 and np.all(np.abs(errors) < 3.5 / np.sqrt(1200))
