@@ -7,6 +7,7 @@ import real_data
 from scipy import special, stats
 
 import hiermodels as hm
+from benchmarks import calibration
 from hiermodels.engines.general import routes
 from hiermodels.inference import coverage, nuts
 from hiermodels.maths.arrays import weighted_quantiles
@@ -200,3 +201,9 @@ def test_lognormal_is_the_normal_model_of_the_logarithm_with_answers_in_the_outc
     at = logged.population()["median"]
     expected = np.exp(at["Intercept"] + 9 * at["day"] + (at["tau[1|subject]"] ** 2 + at["sigma"] ** 2) / 2)
     assert own.means(at={"day": 9})["median"].item() == pytest.approx(expected, rel=3e-3)
+
+
+def test_a_group_far_above_proportions_near_zero_does_not_throw_the_search():
+    """In this data set, one group's rows curve the wrong way at the start, so a parabola through them has no top."""
+    shares_below_truth = calibration.replicate("beta", 300)["shares"]
+    assert all(0 < share < 1 for share in shares_below_truth.values())

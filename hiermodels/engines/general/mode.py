@@ -28,6 +28,8 @@ LEAST_SPREAD = 1e-5
 ALWAYS_DENSE = 300
 # A rough rule is enough to find the middle of the posterior.
 ROUGH_DEPTH = 8.0
+# Of a sampled coordinate in one round. A level with a score but no curvature would draw its spread on without end.
+LONGEST_MOVE = 3.0
 
 
 def _is_dense(matrix: sparse.csr_array) -> bool:
@@ -339,8 +341,10 @@ def middle(layout: TermLayout, parameters: Parameters, start: tuple[np.ndarray, 
     here = at(u, terms)
     for _ in range(12):
         previous, (u, basis) = u, newton.maximise(_spread_density(here, parameters), u, 1.0)
+        if is_too_far := np.abs(u - previous).max() > LONGEST_MOVE:
+            u = np.clip(u, previous - LONGEST_MOVE, previous + LONGEST_MOVE)
         here = at(u, here.terms)
-        if np.abs(np.linalg.solve(basis, u - previous)).max() < 0.5:
+        if not is_too_far and np.abs(np.linalg.solve(basis, u - previous)).max() < 0.5:
             break
     return Middle(here, u, basis)
 
