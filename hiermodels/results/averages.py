@@ -271,8 +271,8 @@ class Averages:
         --------
         >>> lives = {"hours": [31, 47, 55, 62, 70, 84, 90, 118], "lot": list("aaabbbcc")}
         >>> fit = hm.multilevel(lives, "hours ~ 1 + (1 | lot)", family="lognormal").exact()
-        >>> fit.survival([40, 120])["median"].round(1).to_dict()
-        {40: 0.8, 120: 0.1}
+        >>> fit.survival([40, 65])["median"].round(1).to_dict()
+        {40: 0.8, 65: 0.5}
         """
         return self._shown(
             survival.curve(self.solution, times, ScopeOptions(by, at, over, weights, groups), interval(prob))

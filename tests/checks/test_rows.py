@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import hiermodels as hm
 
@@ -77,6 +78,6 @@ def test_censored_times_show_an_omitted_slope_only_if_there_is_one(slope_sd, siz
 
 
 def test_plotted_residuals_of_censored_times_are_standard_normal_with_no_trend():
-    x, residuals = hm.plots.residuals(censored_times(0, 2)).lines[1].get_data()
+    x, residuals = hm.plots.residuals(censored_times(0, 2), ax=Figure().subplots()).lines[1].get_data()
     errors = np.array([np.corrcoef(x, residuals)[0, 1], residuals.mean(), (residuals.var() - 1) / np.sqrt(2)])
     assert len(x) == 1200 and np.all(np.abs(errors) < 3.5 / np.sqrt(1200))

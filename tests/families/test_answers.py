@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import real_data
+from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import hiermodels as hm
@@ -101,7 +102,7 @@ def test_survival_follows_the_data_and_is_drawn(eyes, tmp_path, capsys):
         [12, 24, 48]
     )
     np.testing.assert_allclose(eyes.survival([12, 24, 48], at={"treated": 0})["median"], observed, atol=0.04)
-    assert len(hm.plots.survival(eyes, "treated").lines) == 4
+    assert len(hm.plots.survival(eyes, "treated", ax=Figure().subplots()).lines) == 4
     assert "the median of months is" in str(eyes).replace("\n ", "") and eyes.report(tmp_path / "eyes.html").exists()
     assert main(["survival", str(eyes.save(tmp_path / "eyes.nc")), "--surviving", "0.9", "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out)
