@@ -120,8 +120,9 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
     sizes, tests, log_scales = sizes - sizes.mean(), {}, {}
     for text, columns in _main_effects(layout):
         centred = columns[used] - columns[used].mean(axis=0)
-        slopes, _, rank, _ = np.linalg.lstsq(centred / (np.ptp(centred, axis=0) + 1e-300), sizes)
-        fitted = centred / (np.ptp(centred, axis=0) + 1e-300) @ slopes
+        scaled = centred / (np.ptp(centred, axis=0) + 1e-300)
+        slopes, _, rank, _ = np.linalg.lstsq(scaled, sizes)
+        fitted = scaled @ slopes
         # A normal's mean size grows by this much for each unit in the log of its sd.
         log_scales[text] = fitted / np.sqrt(2 / np.pi)
         is_harmless = not rank or log_scales[text].std() < HARMLESS_SCALE

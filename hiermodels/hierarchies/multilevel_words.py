@@ -6,7 +6,8 @@ import numpy as np
 
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO
-from hiermodels.data.regression import INTERCEPT, Factor
+from hiermodels.data.regression import Factor
+from hiermodels.engines.general.further import ZERO_INTERCEPT
 from hiermodels.hierarchy import Equation
 from hiermodels.parameters import Parameters
 from hiermodels.populations import correlated
@@ -15,7 +16,7 @@ from hiermodels.text import as_text
 
 
 def notes(layout: FormulaLayout, parameters: Parameters) -> list[str]:
-    rows, scale, zero_intercept = layout.design.rows, layout.family.scale, f"{ZERO}:{INTERCEPT}"
+    rows, scale = layout.design.rows, layout.family.scale
     found = [f"Formula: {rows.formula}", *layout.design.notes[len(rows.notes) :]]
     if layout.censored is not None:
         counts = {"right": np.sum(layout.censored > 0), "left": np.sum(layout.censored < 0)}
@@ -27,7 +28,7 @@ def notes(layout: FormulaLayout, parameters: Parameters) -> list[str]:
             f"The categories of {rows.outcome_name!r} run {' < '.join(map(as_text, layout.categories))}{scored}. Their "
             "shares have a uniform prior, at the columns' means."
         )
-    if zero_intercept in parameters.names and zero_intercept not in parameters.priors:
+    if ZERO_INTERCEPT in parameters.names and ZERO_INTERCEPT not in parameters.priors:
         found.append("The share of extra zeros has a uniform prior, at the columns' means.")
     if f"{scale}{correlated.CENTRED}" in parameters.sampled:
         found.append(f"The prior on {scale} is for its value at the means of its columns.")

@@ -91,18 +91,17 @@ def _nouns(words: Wording) -> str:
 
 def _population_of_times(words: Wording, nouns: str) -> list[str]:
     """A mean time rests on the far tail, which censoring hides, so these are medians."""
+    scale = scales.of_values(words.scale, words.hierarchy, natural=True)
 
     def median_time(groups: str) -> pd.Series:
         def find() -> pd.DataFrame:
             return survival.time_to(words.solution, 0.5, ScopeOptions(groups=groups), words.probs)
 
         row = words.solution.cached(("median time", groups, *words.probs), find).iloc[0]
-        return scales.shown(row, scales.of_values(words.scale, words.hierarchy, natural=True))
+        return scales.shown(row, scale)
 
     name, typical = f"median of {words.outcome}", median_time(TYPICAL)
-    is_late = typical["median"] > scales.shown(
-        words.layout.outcome.max(), scales.of_values(words.scale, words.hierarchy, True)
-    )
+    is_late = typical["median"] > scales.shown(words.layout.outcome.max(), scale)
     late = " That is after the data end, so it rests on the family's shape." * bool(is_late)
     sentences = [f"In a typical {nouns}{words.at_average}, the {name} is {words.estimate(typical, words.unit)}.{late}"]
     return sentences + (
