@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from hiermodels.data import stored
-from hiermodels.data.layout import Effect, Layout
+from hiermodels.data.layout import Effect, Layout, Occasions
 from hiermodels.engines.base import Conditional, Integrator
 from hiermodels.engines.tails import Moments, Tails
 from hiermodels.errors import ImproperPosteriorError
@@ -21,6 +21,7 @@ from hiermodels.priors import HalfNormal, Prior
 
 if TYPE_CHECKING:
     from hiermodels.checks.base import Check
+    from hiermodels.engines.gaussian.innovations import Residuals
     from hiermodels.questions.solution import Solution
 
 type Given = Mapping[str, Prior] | str
@@ -78,6 +79,8 @@ class Hierarchy(ABC):
     """The level that counts as an event, if the outcome was given as two levels."""
     expected: np.ndarray | None = None
     """Each row's expected events, if the user gave them."""
+    residuals: "Residuals | None" = None
+    """If those of a subject's rows are correlated."""
 
     @abstractmethod
     def __init__(self, data: Any, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None: ...
@@ -105,11 +108,26 @@ class Hierarchy(ABC):
         """One point, from a value of each reported parameter."""
         return self.integrator.fixed(values)
 
+    def simulate(
+        self, points: Points, means: np.ndarray, size: np.ndarray, occasions: Occasions | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """``Likelihood.simulate``, with any correlation between the rows."""
+        return self.likelihood.simulate(points, means, size, rng)
+
+    def further_coefficients(self, points: Points, count: int) -> np.ndarray:
+        """What multiplies a query's ``count`` further columns, at drawn points."""
+        names = self.parameters.coefficients[len(self.parameters.coefficients) - count :]
+        return np.array([points[name] for name in names]).reshape(count, len(points["free"])).T
+
     # The populations of effects
 
     @abstractmethod
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
         """By factor, of a level's effects on the link scale, with shape (points, effects, effects)."""
+
+    def independent_part(self, points: Points) -> tuple[np.ndarray | float, dict[str, np.ndarray]]:
+        """The mean of what related levels share, in each row, and the ``covariances`` of what is left to each level."""
+        return 0.0, self.covariances(points)
 
     @abstractmethod
     def row_variance(self, points: Points) -> np.ndarray | float:
@@ -223,6 +241,10 @@ class Hierarchy(ABC):
     def notes(self) -> list[str]:
         """What a reader should know about how the data were read."""
         return []
+
+    def glossary(self) -> dict[str, str]:
+        """A few words for any parameters that this kind of model adds."""
+        return {}
 
     def checks(self, solution: "Solution") -> list["Check"]:
         """The tests that belong to this likelihood. ``checks.suite`` has those that models share."""

@@ -440,7 +440,10 @@ class Model:
         return self.family, self.options, self.pooling, frozenset(self.priors.items())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._identity() == other._identity() and self.data.equals(other.data)
+        if not (isinstance(other, Model) and self._identity() == other._identity() and self.data.equals(other.data)):
+            return False
+        own, others = (getattr(model.dataset, "relations", {}) for model in (self, other))
+        return own.keys() == others.keys() and all(own[name].equals(others[name]) for name in own)
 
     def __hash__(self) -> int:
         return hash(self._identity())

@@ -63,6 +63,21 @@ def _within_reach(prior: Prior, guess: float) -> float:
     return float(values[allowed[np.abs(allowed - 60).argmin()]]) if len(allowed) else guess
 
 
+def untraded(columns: list[Any], traded: Sequence[int], log_sum: Any = np.logaddexp) -> list[Any]:
+    """The usual coordinates of a spread, its structured share and a row's scale, in NumPy or PyTensor.
+
+    With one row a level, the data give only the sum of the independent variance and the row's, which is a thin curved
+    ridge in those. So the ``traded`` coordinates are the log of the structured sd, the logit of the row's part in that
+    sum, and the log of the sum's root. The Jacobian is one.
+    """
+    if not traded:
+        return columns
+    structured, part, whole = (columns[axis] for axis in traded)
+    independent, own = 2 * whole - log_sum(0, part), 2 * whole - log_sum(0, -part)
+    usual = log_sum(2 * structured, independent) / 2, 2 * structured - independent, own / 2
+    return [dict(zip(traded, usual, strict=True)).get(axis, column) for axis, column in enumerate(columns)]
+
+
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """A reported parameter is sampled, integrated out, or worked out from those that are sampled.
@@ -83,6 +98,7 @@ class Parameters:
         centres, coefficients: The names on the link scale: means at the average covariates, and regression terms.
         spreads: The names of the standard deviations between groups.
         unitless: The names that a change of the outcome's unit leaves alone, such as correlations.
+        traded: The positions of three coordinates that are mixed, as ``untraded`` says. Usually there are none.
     """
 
     names: Sequence[str]
@@ -98,6 +114,7 @@ class Parameters:
     coefficients: Sequence[str] = ()
     spreads: Sequence[str] = ()
     unitless: Sequence[str] = ()
+    traded: tuple[int, ...] = ()
 
     @property
     def transported(self) -> int:
@@ -115,10 +132,13 @@ class Parameters:
             for name, prior in self.sampled.items()
         }
 
+    def _columns(self, u: np.ndarray) -> list[np.ndarray]:
+        return untraded(list(u.T[: len(self.sampled)]), self.traded)
+
     def constrain(self, u: np.ndarray) -> Points:
         """Values from coordinates. A bounded one also gives "1-name", its exact distance from the upper end."""
         values = {"free": u[:, len(self.sampled) :]}
-        for (name, (low, high)), column in zip(self.supports.items(), u.T, strict=False):
+        for (name, (low, high)), column in zip(self.supports.items(), self._columns(u), strict=False):
             if high == inf:
                 values[name] = np.exp(column)
             else:
@@ -132,12 +152,18 @@ class Parameters:
             np.log(values[name]) if high == inf else special.logit((values[name] - low) / (high - low))
             for name, (low, high) in self.supports.items()
         ]
+        if self.traded:
+            spread, share, scale = (columns[axis] for axis in self.traded)
+            independent = 2 * spread + special.log_expit(-share)
+            mixed = (independent + share) / 2, 2 * scale - independent, np.logaddexp(independent, 2 * scale) / 2
+            for axis, column in zip(self.traded, mixed, strict=True):
+                columns[axis] = column
         return np.stack(columns, axis=-1) if columns else np.empty((*np.shape(values.get("free", ()))[:-1], 0))
 
     def log_stretch(self, u: np.ndarray) -> np.ndarray:
         """The log Jacobian of ``constrain``."""
         total = np.zeros(len(u))
-        for (low, high), x in zip(self.supports.values(), u.T, strict=False):
+        for (low, high), x in zip(self.supports.values(), self._columns(u), strict=False):
             total += x if high == inf else np.log(high - low) + special.log_expit(x) + special.log_expit(-x)
         return total
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from hiermodels import families
 from hiermodels.builders.options import Options, as_list, documented, with_events
-from hiermodels.data import categories
+from hiermodels.data import categories, relations
 from hiermodels.data import formula as formulas
 from hiermodels.data.dataset import BINARY, Kind
 from hiermodels.data.formula import outcomes
+from hiermodels.data.formula.reading import spelled
 from hiermodels.data.formula.terms import Formula, expand
 from hiermodels.data.table import READING, Table, open_table
 from hiermodels.errors import DataError, did_you_mean, listing
@@ -19,7 +20,7 @@ from hiermodels.families.base import Family
 from hiermodels.model import Model, freeze_priors
 from hiermodels.populations import chosen_shape
 
-OTHERS = ("family", "link", "order", "population", "nu")
+OTHERS = ("family", "link", "order", "population", "nu", "neighbours", "similarity")
 
 
 def _roles(family: Family, parsed: Formula, columns: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,6 +69,33 @@ def _with_events(
     return with_events(table, name, reference, parsed.is_factor)
 
 
+def _by_factor(keyword: str, given: Any, parsed: Formula) -> dict[str, Any]:
+    """A formula with one grouping factor need not name it."""
+    names = list(dict.fromkeys(group.columns[0] for group in parsed.groups if len(group.columns) == 1))
+    example = f'{keyword}={{"{(names or ["district"])[0]}": ...}}'
+    is_map = isinstance(given, Mapping) and not any(spelled(name, names) for name in given) and len(given) > 1
+    if not isinstance(given, Mapping) or is_map:
+        if len(parsed.factors) != 1 or not names:
+            raise DataError(f"Say which grouping column {keyword}= is for, as in {example}.")
+        return {names[0]: given}
+    for name in (name for name in given if not spelled(name, names)):
+        raise DataError(
+            f"{keyword}= names {name!r}, but the formula has no term (1 | {formulas.quote(name)})."
+            f"{did_you_mean(name, names)} It takes a factor of one column, as in {example}."
+        )
+    return {str(spelled(name, names)): own for name, own in given.items()}
+
+
+def _relations(parsed: Formula, rows: formulas.Rows, **given: Any) -> dict[str, relations.Relation]:
+    found = {}
+    for kind, by_factor in given.items():
+        for name, own in ({} if by_factor is None else _by_factor(kind, by_factor, parsed)).items():
+            if name in found:
+                raise DataError(f"Give neighbours= or similarity= for {name!r}, not both.")
+            found[name] = relations.read(kind, own, name, rows.labelled[name].labels)
+    return found
+
+
 @documented
 def multilevel(
     data: Any,
@@ -86,6 +114,8 @@ def multilevel(
     order: Sequence[Any] | None = None,
     population: str = "normal",
     nu: float | None = None,
+    neighbours: Any = None,
+    similarity: Any = None,
     **options: Unpack[Options],
 ) -> Model:
     """A model in lme4's notation, with any number of nested or crossed factors. A formula never runs code.
@@ -125,6 +155,11 @@ def multilevel(
         "normal", or "student_t" if a few groups lie far from the rest. That needs one group term with one effect.
     nu
         For "student_t", the degrees of freedom, from 1 to 100. The default is 4.
+    neighbours
+        By grouping column, a map, as in ``{"district": pairs}``: a table or file with a pair of labels in each row, or
+        a mapping from each label to its neighbours. Each area then borrows from its neighbours (BYM2).
+    similarity
+        By grouping column, a labelled covariance or correlation matrix of its levels, such as a phylogeny gives.
     **options
         The options that all builders share, such as ``priors``, ``reference`` and ``missing``.
 
@@ -190,7 +225,9 @@ def multilevel(
     is_expected = {"expected": True} if expected is not None and "exposure" in columns else {}
     return Model(
         "multilevel",
-        replace(rows, categories=words),
+        replace(
+            rows, categories=words, relations=_relations(parsed, rows, neighbours=neighbours, similarity=similarity)
+        ),
         tuple((own_options | shape.options | is_expected | event).items()),
         priors,
         pooling,

@@ -98,5 +98,7 @@ def _is_square(layout: OneLevel, name: str, other: str) -> bool:
 def _differs_by_group(layout: Layout, name: str) -> bool:
     """If all groups have much the same values, a missed curve affects them alike."""
     values, effect = layout.values.numbers[name], layout.effect()
-    means = layout.totals(effect, values) / layout.totals(effect, None)
+    means = (layout.totals(effect, values) / np.maximum(layout.totals(effect, None), 1))[
+        layout.totals(effect, None) > 0
+    ]
     return bool(means.std() > 0.1 * values.std())

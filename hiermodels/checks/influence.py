@@ -36,7 +36,7 @@ def _suspects(model: WorkingModel, leverage: np.ndarray) -> list[int]:
 
 
 def _influence(model: WorkingModel, row: int, leverage: float, wanted: np.ndarray) -> _Influence:
-    alone = (np.arange(model.count) == row) / max(model.root_weights[row], 1e-150)
+    alone = (np.arange(model.count) == row) * float(model.weights[row] > 0)
     left = float(np.sum(model.left_of(alone[:, None]) ** 2))
     # Nothing else bears on a category's only row.
     if left < 1e-10 or not leverage > 0:

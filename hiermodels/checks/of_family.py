@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _of_counts(solution: "Solution", layout: FormulaLayout, population: Mapping[str, Any]) -> list[Check]:
     family, rows = layout.family, layout.design.rows
-    options = {**family.options, **rows.arguments, **population}
+    options = {**family.options, **rows.keywords, **population}
     wider = options | {"family": family.overdispersed or family.name}
     cure = "Give each row a label of its own, and add an intercept for it to the formula."
     cure = f"Use {calls.with_formula(rows.formula, **wider)}" if family.overdispersed else cure
@@ -38,7 +38,8 @@ def check(solution: "Solution", layout: FormulaLayout, population: Mapping[str, 
     family, rows = layout.family, layout.design.rows
     if family.discrete:
         return _of_counts(solution, layout, population)
-    if not isinstance(family, Continuous) or rows.has_known_errors or not solution.hierarchy.pooling.has_spread:
+    has_dependence = solution.hierarchy.pooling.has_spread or layout.occasions
+    if not isinstance(family, Continuous) or rows.has_known_errors or not has_dependence:
         return []
     if np.isin(layout.outcome, (0, 1)).all():
         call = calls.with_formula(rows.formula, family="binomial")

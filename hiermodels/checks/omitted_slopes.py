@@ -12,12 +12,12 @@ from scipy import special
 
 from hiermodels.checks.base import Check, Doubt, bonferroni
 from hiermodels.checks.covariates import Covariate, varying_within
-from hiermodels.checks.working_model import WorkingModel, by_level
+from hiermodels.checks.within_levels import WithinLevels
+from hiermodels.checks.working_model import WorkingModel
 from hiermodels.data.formula import editing, limits
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.errors import listing
 from hiermodels.maths.arrays import determines, value_by_code
-from hiermodels.maths.matrices import block_diagonal
 
 # A coefficient's variance may be understated by this factor without harm.
 HARMLESS_INFLATION = 1.1
@@ -26,25 +26,7 @@ LARGEST_SQUARE = 12.0
 FEWEST_LEVELS, FEWEST_FREEDOM, MOST_SLOPES = 3, 10, 3
 
 
-class _Levels:
-    """One factor's levels, and the residuals beyond their own effects."""
-
-    def __init__(self, model: WorkingModel, factor: str) -> None:
-        self.model, self.factor, self.has_sigma = model, factor, model.has_sigma
-        self.codes, own = model.rows.picks[factor]
-        # Beside an intercept, centring keeps columns such as calendar years well apart from it.
-        varies = np.ptp(own, axis=0) > 0
-        own = own if varies.all() else own - own.mean(axis=0) * varies
-        own = model.root_weights[:, None] * own / np.abs(own).max(axis=0)
-        self.design, products = by_level(self.codes, own, self.codes.max() + 1)
-        inverses = np.linalg.pinv(products, 1e-10, hermitian=True)
-        self.inverse = block_diagonal(inverses)
-        self.residuals = self.beyond(model.residuals[: model.count])
-        self.freedom = np.count_nonzero(model.weights) - np.sum(inverses * products)
-
-    def beyond(self, values: np.ndarray) -> np.ndarray:
-        return values - self.design @ (self.inverse @ (self.design.T @ values))
-
+class _Levels(WithinLevels):
     def _kurtosis(self, left: np.ndarray, has_freedom: bool) -> np.ndarray:
         """The fourth cumulant of each row's standardised residual: a Poisson's, and any more that the rows show."""
         weights, is_discrete = self.model.weights, self.model.is_discrete
@@ -64,7 +46,7 @@ class _Levels:
 
     def p_value(self, column: np.ndarray) -> float | None:
         """None if too few levels could show a slope in this column."""
-        weighted = self.model.root_weights * (column - column.mean())
+        weighted = self.model.whitener @ (column - column.mean())
         x = self.beyond(weighted)
         information = np.bincount(self.codes, x**2)
         used = information > 1e-9 * np.bincount(self.codes, weighted**2)
@@ -73,9 +55,9 @@ class _Levels:
         scores, freedom = np.bincount(self.codes, x * self.residuals), self.freedom - used.sum()
         left = self.residuals - x * np.divide(scores, information, out=np.zeros(len(used)), where=used)[self.codes]
         scores, dispersion = scores[used], left @ left / max(freedom, 1)
-        if self.has_sigma and (freedom < 2 or not dispersion > 0):
+        if self.model.has_sigma and (freedom < 2 or not dispersion > 0):
             return None
-        if not self.has_sigma:
+        if not self.model.has_sigma:
             dispersion = max(dispersion, 1) if freedom >= FEWEST_FREEDOM else 1
         kurtosis = np.bincount(self.codes, x**4 * self._kurtosis(left, freedom >= FEWEST_FREEDOM))[used]
         kurtosis /= information[used] ** 2
@@ -92,7 +74,7 @@ class _Levels:
         mean, variance = weights.sum(), weights**2 @ (2 + kurtosis)
         ratio, degrees = weights @ (squares / (1 - shares)) / mean, 2 * mean**2 / variance * (1 - shares @ shares)
         return float(
-            special.fdtrc(degrees, freedom, ratio) if self.has_sigma else special.chdtrc(degrees, degrees * ratio)
+            special.fdtrc(degrees, freedom, ratio) if self.model.has_sigma else special.chdtrc(degrees, degrees * ratio)
         )
 
 

@@ -2,7 +2,7 @@
 
 A row's quantile residual is the normal score of its place in its own distribution (Dunn and Smyth, 1996). At one draw
 from the posterior these are independent and standard normal, if the model is right (Yuan and Johnson, 2012). A censored
-row gets a random place in its tail.
+row gets a random place in its tail. Where residuals are correlated, a row's distribution is given the earlier ones.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from scipy import special
 from hiermodels.checks import unequal_variance
 from hiermodels.checks.base import Check, bonferroni
 from hiermodels.data import calls
-from hiermodels.data.formula import editing, quote
+from hiermodels.data.formula import editing, limits, quote
+from hiermodels.data.formula.series import US
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO, further_factor
 from hiermodels.errors import listing
@@ -37,6 +38,9 @@ def quantile_residuals(solution: "Solution", family: Continuous) -> tuple[np.nda
     """Each row's linear predictor at one draw, and its residual there, which is NaN for an extra zero."""
     layout, rng = solution.layout, np.random.default_rng(0)
     points, eta = solution.conditional.predictors(take(solution.drawn(), slice(1)), layout.rows, rng)
+    if (residuals := solution.hierarchy.residuals) and layout.occasions:
+        steps = residuals.innovations(layout.occasions).at(points)
+        return eta[0], steps.whitened((family.link.forward(layout.outcome) - eta).T)[:, 0]
     with np.errstate(all="ignore"):
         own, outcome = family.own_values(points, layout.size), family.link.forward(layout.outcome)
         below, above = (family.log_tail(outcome, eta, own, np.full(1, side))[0] for side in (-1.0, 1.0))
@@ -53,14 +57,17 @@ def _call(layout: FormulaLayout, family: str, formula: str | None = None) -> str
     formula = formula or rows.formula
     if (scale := "dispersion" if family in ("gamma", "beta", "weibull") else "sigma") != layout.family.scale:
         formula = editing.with_scale_named(formula, scale)
-    kept = {name: column for name, column in rows.arguments.items() if name != "weights"}
+    kept = {name: column for name, column in rows.keywords.items() if name != "weights"}
     return calls.with_formula(formula, family=family, **kept)
 
 
 def _for_skew(layout: FormulaLayout, is_right: bool) -> str:
     """The family that the outcome's values allow."""
     y, name, formula = layout.outcome, layout.family.name, layout.design.rows.formula
-    if layout.link.is_exponential:
+    if layout.occasions:
+        if is_right and layout.link.is_identity and layout.log_base is None and y.min() > 0:
+            return f"Use {_call(layout, 'lognormal')}"
+    elif layout.link.is_exponential:
         others = ["lognormal"] if is_right else ["gamma", "weibull"]
         better = [own for own in others if own != name and not (own == "weibull" and y.min() == 0)]
         if better and not (name == "weibull" and not is_right):
@@ -92,9 +99,13 @@ def _shape(layout: FormulaLayout, scores: np.ndarray, evened: np.ndarray) -> lis
     if (of_skew := Check("skew", float(p_value), message, level=LEVEL)).failed or not layout.family.has_variance:
         return [of_skew]
     cure, outcome = "See whether the extreme rows are mistakes.", layout.scheme.formula.outcome.node
-    if layout.link.is_identity:
+    if layout.link.is_identity and not layout.occasions:
         cure = f"Use {_call(layout, 'student_t')}"
-    elif layout.link.is_exponential and layout.outcome.min() > 0 and ZERO not in layout.scheme.further:
+    elif (
+        layout.link.is_exponential
+        and layout.outcome.min() > 0
+        and not (ZERO in layout.scheme.further or layout.occasions)
+    ):
         logged = editing.with_outcome(layout.design.rows.formula, f"log({outcome.text})")
         cure = f"Use {_call(layout, 'student_t', logged)}"
     message = f"The rows have heavier tails than the family allows, so a few of them sway the estimates. {cure}"
@@ -131,10 +142,19 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
         return [], scores
     p_value, failed = bonferroni(tests, LEVEL)
     failed, scale = failed[:MOST_TERMS], str(layout.family.scale)
-    formula = editing.with_further(layout.design.rows.formula, scale, failed or ["1"])
+    cure = f"Use the formula {listing([editing.with_further(layout.design.rows.formula, scale, failed or ['1'])])}."
+    if series := layout.design.series:
+        cure = "Transform the outcome, or fit parts of the data apart."
+        if (
+            series.term.kind != US
+            and len(np.unique(series.times)) <= limits.VISITS
+            and series.term.time in "".join(failed)
+        ):
+            by_visit = editing.with_series(layout.design.rows.formula, US, series.term.time, series.term.columns)
+            cure = f"Use the formula {listing([by_visit])}."
     message = (
         f"How widely the rows scatter depends on {' and '.join(failed)}, but the model gives them one {scale}, so some "
-        f"intervals are too narrow and others too wide. Use the formula {listing([formula])}."
+        f"intervals are too narrow and others too wide. {cure}"
     )
     evened = scores / np.exp(log_scales[failed[0]]) if failed else scores
     return [Check("variance by covariate", p_value, message, level=LEVEL)], evened
@@ -142,7 +162,7 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
 
 def _by_group(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> list[Check]:
     factor, scale = layout.largest, str(layout.family.scale)
-    if further_factor(scale, factor.name) in layout.groupings:
+    if further_factor(scale, factor.name) in layout.groupings or layout.occasions:
         return []
     term = f"(1 | {':'.join(map(quote, layout.groupings[factor.name]))})"
     cure = f"use the formula {listing([editing.with_further(layout.design.rows.formula, scale, [term])])}"

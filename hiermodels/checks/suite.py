@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hiermodels.checks import curvature, influence, omitted_slopes, population_shape, small_studies, within_between
+from hiermodels.checks import (
+    curvature,
+    influence,
+    omitted_slopes,
+    population_shape,
+    serial_correlation,
+    small_studies,
+    within_between,
+)
 from hiermodels.checks.base import Check
 from hiermodels.checks.working_model import WorkingModel
 from hiermodels.data.multilevel import FormulaLayout
@@ -17,7 +25,8 @@ def _of_regression(solution: "Solution") -> list[Check]:
     """Any population must have a variance, about a centre that the covariates move."""
     hierarchy, layout = solution.hierarchy, solution.layout
     is_review = hierarchy.has_known_errors and hierarchy.pooling.has_centre
-    has_terms = layout.covariates or layout.trends or is_review
+    could_be_serial = serial_correlation.applies(hierarchy)
+    has_terms = layout.covariates or layout.trends or is_review or could_be_serial
     if not (has_terms and hierarchy.has_variance and hierarchy.null is None):
         return []
     with np.errstate(all="ignore"):
@@ -34,6 +43,10 @@ def _of_regression(solution: "Solution") -> list[Check]:
     if isinstance(layout, FormulaLayout) and hierarchy.pooling.has_spread:
         found += omitted_slopes.check(model, layout, explained, hierarchy.is_population_normal)
         found += within_between.check(model, layout, explained)
+    if isinstance(layout, FormulaLayout) and could_be_serial and not explained:
+        found += serial_correlation.check(
+            model, layout, any(own.failed for own in found if own.name == "omitted slope")
+        )
     return found + (small_studies.check(model, solution) if is_review else [])
 
 

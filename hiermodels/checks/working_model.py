@@ -14,7 +14,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import cg
 
 from hiermodels.maths import arrays
-from hiermodels.maths.matrices import block_diagonal
+from hiermodels.maths.matrices import block_diagonal, level_columns
 from hiermodels.parameters import Points, median_point, take
 
 if TYPE_CHECKING:
@@ -99,6 +99,15 @@ def _working_rows(solution: "Solution") -> tuple[np.ndarray, np.ndarray]:
     return predictors + np.divide(scores, information, out=np.zeros(len(scores)), where=information > 0), information
 
 
+def _whitener(solution: "Solution", weights: np.ndarray) -> sparse.csr_array:
+    """The matrix that makes the rows independent, each with an sd of one."""
+    residuals, occasions = solution.hierarchy.residuals, solution.layout.occasions
+    if residuals is None or occasions is None:
+        return sparse.diags_array(np.sqrt(weights), format="csr")
+    point = median_point({name: solution.drawn()[name] for name in (*solution.parameters.sampled, "free")})
+    return residuals.innovations(occasions).at(point).matrix()
+
+
 def _typical(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Their median size and mean shape. Unlike the median of each entry, it does not depend on a column's origin."""
     sizes = np.tensordot(covariances, columns.T @ columns)
@@ -106,17 +115,17 @@ def _typical(covariances: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.median(sizes) * shapes.mean(axis=0)
 
 
-def _covariances(solution: "Solution", response: np.ndarray) -> dict[str, np.ndarray]:
-    """By factor. Complete pooling is no spread, and no pooling a very wide one."""
-    pooling = solution.hierarchy.pooling
+def _covariances(solution: "Solution", response: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """By factor. Complete pooling is no spread, and no pooling a very wide one.
+
+    What related levels share comes off the response, as if it were known. That can only make a test more cautious.
+    """
+    pooling, picks = solution.hierarchy.pooling, solution.layout.rows.main().picks
     if pooling.has_spread:
-        drawn, picks = solution.hierarchy.covariances(solution.drawn()), solution.layout.rows.main().picks
-        return {name: _typical(drawn[name], pick.weights) for name, pick in picks.items()}
+        shared, drawn = solution.hierarchy.independent_part(solution.drawn())
+        return response - shared, {name: _typical(drawn[name], pick.weights) for name, pick in picks.items()}
     width = 0 if pooling.has_centre else 1e6 * response.var()
-    return {
-        name: np.diag(width / np.mean(pick.weights**2, axis=0))
-        for name, pick in solution.layout.rows.main().picks.items()
-    }
+    return response, {name: np.diag(width / np.mean(pick.weights**2, axis=0)) for name, pick in picks.items()}
 
 
 class WorkingEffects(NamedTuple):
@@ -143,12 +152,14 @@ class WorkingModel:
         self.is_normal = solution.hierarchy.normal_outcome is not None
         self.has_sigma = self.is_normal and not (solution.hierarchy.has_known_errors)
         response, self.weights = _working_rows(solution)
-        self.root_weights, self.count = np.sqrt(self.weights), len(response)
-        self.effects = {name: self._effects(name, own) for name, own in _covariances(solution, response).items()}
+        self.whitener, self.count = _whitener(solution, self.weights), len(response)
+        response, covariances = _covariances(solution, response)
+        self.effects = {name: self._effects(name, own) for name, own in covariances.items()}
         self.largest = self.layout.effect().factor
         self._design = sparse.hstack([own.design for own in self.effects.values()], "csr")
-        self.basis, self.triangle = np.linalg.qr(self._beyond_effects(self.rows.coefficients))
-        self.residuals = self.left_of((response - (0 if self.rows.offset is None else self.rows.offset))[:, None])[:, 0]
+        self.basis, self.triangle = np.linalg.qr(self._beyond_effects(self.whitener @ self.rows.coefficients))
+        response = response - (0 if self.rows.offset is None else self.rows.offset)
+        self.residuals = self.left_of(self.whitener @ response[:, None])[:, 0]
         self.freedom = np.count_nonzero(self.weights) - len(self.triangle)
         if not solution.hierarchy.pooling.has_centre:
             self.freedom -= self._design.shape[1] - len(self.triangle)
@@ -158,19 +169,26 @@ class WorkingModel:
         # As a correlation matrix, since a slope's variance may be tiny beside an intercept's.
         sds = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
         variances, axes = np.linalg.eigh(covariance / np.outer(sds, sds))
-        scaled = self.root_weights[:, None] * (columns @ (sds[:, None] * axes * np.sqrt(np.maximum(variances, 0))))
-        design, products = by_level(codes, scaled, levels)
+        scaled = columns @ (sds[:, None] * axes * np.sqrt(np.maximum(variances, 0)))
+        design, products = self.by_level(codes, scaled, levels)
         return WorkingEffects(design, block_diagonal(np.linalg.inv(products + np.eye(len(sds)))), len(sds))
+
+    def by_level(self, codes: np.ndarray, columns: np.ndarray, levels: int) -> tuple[sparse.csr_array, np.ndarray]:
+        """The columns spread out so that each level has its own and then whitened, and each level's products."""
+        width = columns.shape[1]
+        design = self.whitener @ level_columns(codes, columns, 0, levels * width)
+        products, starts = design.T @ design, width * np.arange(levels)[:, None, None]
+        rows, places = np.broadcast_arrays(starts + np.arange(width)[:, None], starts + np.arange(width))
+        return design, products[rows.ravel(), places.ravel()].reshape(rows.shape)
 
     @cached_property
     def _system(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         precision = (self._design.T @ self._design).tocsr() + sparse.eye_array(self._design.shape[1])
         return precision, sparse.block_diag([own.inverse for own in self.effects.values()], "csr")
 
-    def _beyond_effects(self, columns: np.ndarray) -> np.ndarray:
-        weighted = self.root_weights[:, None] * columns
+    def _beyond_effects(self, weighted: np.ndarray) -> np.ndarray:
         effects = self._design.T @ weighted
-        if len(self.effects) == 1:
+        if len(self.effects) == 1 and not self.layout.occasions:
             effects = self.effects[self.largest].inverse @ effects
         else:
             precision, guess = self._system
@@ -179,7 +197,7 @@ class WorkingModel:
         return np.vstack([weighted - self._design @ effects, -effects])
 
     def left_of(self, columns: np.ndarray) -> np.ndarray:
-        """What the effects and the coefficients leave of these columns."""
+        """What the effects and the coefficients leave of these whitened columns."""
         left = self._beyond_effects(columns)
         return left - self.basis @ (self.basis.T @ left)
 
@@ -196,7 +214,7 @@ class WorkingModel:
 
     def _is_harmless(self, added: np.ndarray) -> bool:
         """Whether an added term is too small to matter, once the coefficients have taken what they can of it."""
-        weighted, columns = self.root_weights * added, self.root_weights[:, None] * self.rows.coefficients
+        weighted, columns = self.whitener @ added, self.whitener @ self.rows.coefficients
         products = columns.T @ columns
         sizes = np.sqrt(np.diag(products))
         taken = np.linalg.lstsq(products / np.outer(sizes, sizes), columns.T @ weighted / sizes)[0] / sizes
@@ -212,7 +230,7 @@ class WorkingModel:
     def _directions(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An orthonormal basis of what is new in these columns, and the matrix that makes it from them."""
         sizes = np.sqrt(self.weights @ columns**2) + 1e-300
-        directions, lengths, axes = np.linalg.svd(self.left_of(columns / sizes), full_matrices=False)
+        directions, lengths, axes = np.linalg.svd(self.left_of(self.whitener @ (columns / sizes)), full_matrices=False)
         kept = lengths**2 > ALIASED / max(1, self.count / 1000)
         return directions[:, kept], axes[kept].T / lengths[kept] / sizes[:, None]
 
@@ -236,11 +254,3 @@ class WorkingModel:
         if not self.is_normal:
             return Addition(float(special.chdtrc(count, statistic)), coefficients)
         return Addition(float(special.fdtrc(count, self.freedom - count, statistic / count)), coefficients)
-
-
-def by_level(codes: np.ndarray, columns: np.ndarray, levels: int) -> tuple[sparse.csr_array, np.ndarray]:
-    """The columns spread out so that each level has its own, and each level's matrix of their products."""
-    count, width = columns.shape
-    places = (codes[:, None] * width + np.arange(width)).ravel()
-    design = sparse.csr_array((columns.ravel(), places, np.arange(count + 1) * width), (count, levels * width))
-    return design, (design.T @ columns).reshape(levels, width, width)

@@ -1,6 +1,7 @@
 """Options that hold lists and NAME=VALUE pairs."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 
@@ -28,6 +29,15 @@ def mapping(option: str, given: list[str] | None, example: str) -> dict[str, str
             raise ValueError(f"{option} gives {name!r} twice. Keep one.")
         found[name] = value
     return found
+
+
+def files(option: str, given: list[str] | None) -> dict[str, Path] | Path | None:
+    """A file for each of some columns. One file may come alone."""
+    if not given:
+        return None
+    if len(given) == 1 and ("=" not in given[0] or Path(given[0]).exists()):
+        return Path(given[0])
+    return {name: Path(file) for name, file in mapping(option, given, "district=file.csv").items()}
 
 
 def missing_values(given: list[str] | None) -> Any:

@@ -89,7 +89,10 @@ def analyse(builder: str, file: Path, modelling: Modelling, common: Common, colu
         raise ValueError("--save and --report are for one fit. With --by, use --format csv or json.")
     if (method.scheduler or method.workers) and not by:
         raise ValueError("--scheduler and --workers share out many fits, so they need --by.")
-    _check_output(shown, [file])
+    related = [columns[name] for name in ("neighbours", "similarity") if columns.get(name)]
+    _check_output(
+        shown, [file, *(path for own in related for path in (own.values() if isinstance(own, dict) else [own]))]
+    )
     options = {**columns, **_model_options(builder, modelling), **common.reading.given}
     options |= {"missing": common.missing, "totals": common.totals}
     if not by:

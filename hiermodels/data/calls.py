@@ -8,7 +8,8 @@ from hiermodels.data.formula.syntax import quote
 
 def with_formula(formula: str, **options: object) -> str:
     arguments = [json.dumps(formula, ensure_ascii=False)]
-    arguments += [f"{name}={json.dumps(str(value), ensure_ascii=False)}" for name, value in options.items()]
+    for name, value in options.items():
+        arguments.append(f"{name}={'...' if value is ... else json.dumps(str(value), ensure_ascii=False)}")
     return f"hm.multilevel(data, {', '.join(arguments)})."
 
 

@@ -157,7 +157,9 @@ def build(layout: Layout, by: Sequence[str], at: Mapping[str, Any], in_rows: Col
 
     table, axes = pd.DataFrame(index=range(1)), {}
     for factor in sorted(whole, key=lambda factor: -len(layout.groupings[factor])):
-        table = _join(table, _frame(layout.level_values(factor).without(set(at) - labelled)))
+        levels = _frame(layout.level_values(factor).without(set(at) - labelled))
+        is_known = levels.notna().all(axis=1) & (levels.filter(regex="^code ") >= 0).all(axis=1)
+        table = _join(table, levels[is_known])
     for name in names:
         if name in at:
             given = at[name]

@@ -70,6 +70,19 @@ class Fitted(NamedTuple):
     by_group: bool = False
 
 
+class Occasions(NamedTuple):
+    """Where residuals are correlated: each row's subject, and its time or the position of its visit."""
+
+    subjects: np.ndarray
+    times: np.ndarray
+
+    def take(self, rows: Any) -> "Occasions":
+        return Occasions(self.subjects[rows], self.times[rows])
+
+    def then(self, others: "Occasions") -> "Occasions":
+        return Occasions(np.append(self.subjects, others.subjects), np.append(self.times, others.times))
+
+
 class Request(NamedTuple):
     """New rows: as the user gave them, whether all their levels were seen, their means and sizes, and remarks."""
 
@@ -78,6 +91,7 @@ class Request(NamedTuple):
     query: Query
     size: np.ndarray
     notes: list[str]
+    occasions: Occasions | None = None
 
 
 class Term(NamedTuple):
@@ -109,6 +123,8 @@ class Layout(ABC):
         weighted_by: For counts, the column of trials or exposure.
         trends: The numeric predictors whose effect is estimated, so that a value far outside the data is a guess.
         exposure_columns: The predictors that give nothing but a row's size.
+        related: The factors whose levels are related by a map or a matrix.
+        occasions, subjects: Of the rows, if their residuals are correlated.
         mean_name: What a row's mean is a mean of.
         log_base: If that is a logarithm, its base.
         has_ratios: Whether it is an amount that starts from zero, so that a ratio of two means has a meaning.
@@ -134,6 +150,9 @@ class Layout(ABC):
     log_base: float | None = None
     weighted_by: str | None = None
     exposure_columns: tuple[str, ...] = ()
+    related: tuple[str, ...] = ()
+    occasions: Occasions | None = None
+    subjects: Labelled | None = None
     size_label = "precision of the group's own estimate"
 
     @cached_property
@@ -238,8 +257,16 @@ class Layout(ABC):
         if factor not in self._level_values:
             levels, values = self.levels(factor).codes, self.values
             names = [name for name in self.predictors if determines(levels, (values.codes | values.numbers)[name])]
-            self._level_values[factor] = values.only([*names, *self.groupings[factor]]).take(first_positions(levels))
+            found = values.only([*names, *self.groupings[factor]]).take(first_positions(levels))
+            self._level_values[factor] = self._with_empty_levels(factor, found)
         return self._level_values[factor]
+
+    def _with_empty_levels(self, factor: str, found: Predictors) -> Predictors:
+        """A map may have levels with no rows. Their labels come last, and their predictors are NaN or −1."""
+        empty = np.arange(found.count, len(self.levels(factor).labels))
+        numbers = {name: np.append(own, np.nan * empty) for name, own in found.numbers.items()}
+        codes = {k: np.append(own, empty if k == factor else 0 * empty - 1) for k, own in found.codes.items()}
+        return Predictors(found.count + len(empty), numbers, codes) if len(empty) else found
 
     def own_covariates(self, factor: str) -> list[str]:
         """Those that describe a whole level, apart from its own labels."""
@@ -317,10 +344,9 @@ class Layout(ABC):
     @abstractmethod
     def request(self, table: Table, needs_size: bool) -> Request: ...
 
-    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
-        """The rows of a study that is yet to be run: their columns as they were given, their means and their sizes."""
-        rows = self.request(table, needs_size=True)
-        return table.frame, rows.query, rows.size
+    def planned(self, table: Table) -> Request:
+        """The rows of a study that is yet to be run, with all their columns as they were given."""
+        return self.request(table, needs_size=True)._replace(frame=table.frame)
 
     def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of the data that would give this outcome."""

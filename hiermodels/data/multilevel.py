@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from hiermodels.data import labels, new_rows
+from hiermodels.data import labels, new_rows, novelty
 from hiermodels.data.dataset import NOT_NEGATIVE, NUMBER, TIME, Kind, RowRule, collect
 from hiermodels.data.formula import FormulaDesign, checks, functions, group_means, outcomes, reading, steps, trials
-from hiermodels.data.layout import Effect, Fitted, Layout, Request, Term
+from hiermodels.data.layout import Effect, Fitted, Layout, Occasions, Request, Term
 from hiermodels.data.predictors import Labelled, Predictors
 from hiermodels.data.query import ZERO, Pick, Query, split_factor
 from hiermodels.data.regression import Factor
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, did_you_mean, listing
-from hiermodels.maths.arrays import first_positions
+from hiermodels.maths.arrays import distinct_rows, first_positions, value_by_code
 from hiermodels.maths.links import IDENTITY
 from hiermodels.parameters import variable_name
 
@@ -57,6 +57,7 @@ class FormulaLayout(Layout):
         self.counts_events, self.censored, self.categories = family.discrete, rows.censored, family.categories
         self.is_time = family.is_time or bool(self.scheme.formula.event)
         self.largest = max(design.main_factors, key=lambda factor: len(factor.labels))
+        self.related = tuple(rows.relations)
         self.row_count, self.outcome_name, self.outcome = len(rows), rows.outcome_name, design.outcome
         outcome, self.mean_name = self.scheme.formula.outcome.node, rows.outcome_name
         self.log_base = LOG_BASES.get(outcome.value) if outcome.kind == "call" and link.is_identity else None
@@ -69,6 +70,14 @@ class FormulaLayout(Layout):
         self.trends = tuple(dict.fromkeys(name for own in self.scheme.modelled for name in own.columns))
         self.covariates = {name: x for name, x in design.variables.items() if x or name in self.trends}
         self.predictors = ({self.risk: None} if self.risk else {}) | design.variables
+        self._visit: str | None = None
+        if (series := design.series) is not None:
+            self.occasions, self.subjects = series.occasions, series.subjects
+            # Under us, a row's sigma goes with its visit.
+            self._visit = series.term.time if len(series.visits) else None
+            self.predictors |= {
+                name: series.visits.tolist() for name in {self._visit} - {None, *self.predictors} if name
+            }
         self.size_roles = {role: (name, kinds[role]) for role, name in rows.roles.items() if role in SIZES}
         self.size = _size({role: rows.numbers[name] for role, name in rows.roles.items()}, len(rows))
         self.size_label = next((name for name, _ in self.size_roles.values()), "rows")
@@ -155,8 +164,9 @@ class FormulaLayout(Layout):
         return Query(np.broadcast_to(0.0, (count, len(self.design.coefficients))), picks)
 
     def groups(self, effect: Effect) -> Query:
-        first = first_positions(self.levels(effect.factor).codes)
-        return self._deviations(effect, {name: self.levels(name).codes[first] for name in effect.parts})
+        codes, labels = self.levels(effect.factor)
+        parents = {name: self.levels(name).codes[first_positions(codes)] for name, _ in effect.parents}
+        return self._deviations(effect, {effect.factor: np.arange(len(labels))} | parents)
 
     def unseen(self, effect: Effect) -> Query:
         return self._deviations(effect, {name: np.array([len(self.levels(name).labels)]) for name in effect.parts})
@@ -186,7 +196,10 @@ class FormulaLayout(Layout):
         return Predictors(len(rows), {name: rows.numbers[name] for name in numeric}, codes)
 
     def column_labels(self, name: str) -> pd.Index:
-        return self.design.rows.labelled[name].labels
+        labels = self.design.rows.labelled[name].labels
+        if name not in self.design.rows.relations:
+            return labels
+        return labels.append(self.factors[name].labels[len(labels) :])
 
     def _offset(self, of_formula: np.ndarray | None, numbers: Mapping[str, np.ndarray]) -> np.ndarray | None:
         offsets = [] if of_formula is None or self.offset_is_exposure else [of_formula]
@@ -196,7 +209,21 @@ class FormulaLayout(Layout):
     @cached_property
     def rows(self) -> Query:
         offset = self._offset(self.design.offset, self.values.numbers)
-        return replace(self.design.regression().query(), offset=offset, natural=True)
+        return self._with_visits(replace(self.design.regression().query(), offset=offset, natural=True), self.values)
+
+    def _with_visits(self, rows: Query, values: Predictors) -> Query:
+        """Under us, a further column for each visit. A number between two visits has a share in each."""
+        if (name := self._visit) is None:
+            return rows
+        visits = np.eye(len(self.column_labels(name)))
+        if name in values.codes:
+            return replace(rows, further=visits[values.codes[name]])
+        if name not in values.numbers:
+            return replace(rows, further=np.ones((values.count, len(visits))))
+        times = value_by_code(self.values.codes[name], self.values.numbers[name])
+        order = np.argsort(times)
+        shares = [np.interp(values.numbers[name], times[order], own[order]) for own in visits]
+        return replace(rows, further=np.column_stack(shares))
 
     @cached_property
     def fitted(self) -> Fitted:
@@ -213,7 +240,7 @@ class FormulaLayout(Layout):
             if not np.isfinite(columns).all():
                 raise DataError(f"{own.name} has no finite value there. Give other values of {listing(own.columns)}.")
         offset = self._offset(self.scheme.offset(variables), values.numbers)
-        return replace(self.scheme.design(variables), offset=offset, natural=True)
+        return self._with_visits(replace(self.scheme.design(variables), offset=offset, natural=True), values)
 
     @property
     def tied(self) -> list[set[str]]:
@@ -248,8 +275,8 @@ class FormulaLayout(Layout):
         rows, codes = self.design.rows, {own: new_rows.group_codes(self, table, own) for own in mean.group}
         factor = next(key for key, columns in self.groupings.items() if set(columns) == set(mean.group))
         levels, fitted = self.find_levels(factor, codes), self.level_values(factor).numbers[name]
-        found, new = fitted.take(levels, mode="clip"), np.flatnonzero(levels >= len(fitted))
-        if len(new):
+        found = np.append(fitted, np.nan).take(levels, mode="clip")
+        if len(new := np.flatnonzero(np.isnan(found))):
             kinds = {own: TIME if own in rows.dated else NUMBER for own in mean.of.columns if own in rows.numbers}
             sizes = {self.weighted_by: NOT_NEGATIVE} if self.weighted_by and table.has(self.weighted_by) else {}
             some, categories = table.take(new), [own for own in mean.of.columns if own not in kinds]
@@ -300,7 +327,7 @@ class FormulaLayout(Layout):
 
     def open(self, new_data: Any, **reading: Any) -> Table:
         covariates = [name for name in self.covariates if name not in self.scheme.formula.means]
-        table = self.open_table(new_data, [*covariates, *self.grouping_columns], **reading)
+        table = self.open_table(new_data, [*covariates, *self.grouping_columns, *self._series_columns], **reading)
         # A frame may hold its labels in its index, as the tables do.
         return (
             table if table.from_file or isinstance(new_data, Table) else open_table(table.frame, self.grouping_columns)
@@ -331,9 +358,31 @@ class FormulaLayout(Layout):
             offset = self.scheme.offset(self.scheme.values(len(table), values.numbers, {}))
             size = size if offset is None else np.exp(offset)
         shown = [*self.grouping_columns, *self.design.variables, *(name for name, _ in roles.values())]
-        frame = new_rows.given_columns(table, shown + ([self.risk] if self.risk else []))
+        frame = new_rows.given_columns(table, shown + ([self.risk] if self.risk else []) + self._series_columns)
         seen = np.all([own < len(self.levels(name).labels) for name, own in levels.items()], axis=0)
-        return Request(frame, seen, self.query(values), size, new_rows.extrapolations(self, values) + notes)
+        occasions = self._occasions(table) if self.subjects and needs_size else None
+        if occasions and self.subjects:
+            seen &= occasions.subjects < len(self.subjects.labels)
+        return Request(frame, seen, self.query(values), size, new_rows.extrapolations(self, values) + notes, occasions)
+
+    @property
+    def _series_columns(self) -> list[str]:
+        return [*series.term.columns, series.term.time] if (series := self.design.series) else []
+
+    def _occasions(self, table: Table) -> Occasions:
+        """Of new rows. Unseen subjects are numbered after the fitted ones."""
+        assert self.subjects is not None
+        (*columns, time), first = self._series_columns, first_positions(self.subjects.codes)
+        novelty.refuse_near_columns([name for name in columns if not table.has(name)], new_rows.unused(self, table))
+        codes = [np.append(self.values.codes[name][first], new_rows.group_codes(self, table, name)) for name in columns]
+        subjects = distinct_rows(codes)[1][len(first) :]
+        if self._visit:
+            reading.check_cells(table, {}, [time], lambda _: ())
+            return Occasions(subjects, new_rows.category_codes(self, table, time))
+        if not (table.has(time) or all(map(table.has, columns))):
+            return Occasions(subjects, np.zeros(len(table)))
+        kinds = {time: new_rows.kind_of(self, table, time)}
+        return Occasions(subjects, reading.check_cells(table, kinds, [], lambda _: ()).values[time])
 
     def outcome_columns(self, outcome: np.ndarray, size: np.ndarray) -> dict[str, Any]:
         """Nothing in them is censored."""

@@ -20,7 +20,7 @@ from hiermodels.maths.arrays import determines, value_by_code
 # Predictors
 
 
-def _kind(layout: Layout, table: Table, name: str) -> Kind:
+def kind_of(layout: Layout, table: Table, name: str) -> Kind:
     column, dated = table.column(name), name in layout.dated
     if dated and not table.holds_dates(name):
         raise DataError(f"Column {name!r} must hold dates, as it did in the fitted data. Found {table.cell(name, 0)}.")
@@ -44,7 +44,7 @@ def category_codes(layout: Layout, table: Table, name: str) -> np.ndarray:
 
 def read(layout: Layout, table: Table, names: Collection[str]) -> Predictors:
     """These predictors, with every bad or empty cell reported by its row."""
-    kinds = {name: _kind(layout, table, name) for name in names if name in layout.values.numbers}
+    kinds = {name: kind_of(layout, table, name) for name in names if name in layout.values.numbers}
     categories = [name for name in names if layout.predictors[name]]
     numbers = reading.check_cells(table, kinds, categories, layout.undefined).values
     return Predictors(len(table), numbers, {name: category_codes(layout, table, name) for name in categories})
@@ -113,10 +113,14 @@ def refuse_misnamed_groups(layout: Layout, table: Table, settled: Collection[Any
 
     The ``settled`` columns have some other part in the question.
     """
-    names = [layout.outcome_name, *layout.predictors, *layout.grouping_columns, layout.size_label, *settled]
-    used = {header.key(name) for name in names}
     absent = [name for name in layout.grouping_columns if not table.has(name) and name not in settled]
-    novelty.refuse_near_columns(absent, [column for column in table.frame if header.key(column) not in used])
+    novelty.refuse_near_columns(absent, unused(layout, table, settled))
+
+
+def unused(layout: Layout, table: Table, settled: Collection[Any] = ()) -> list[Any]:
+    names = [layout.outcome_name, *layout.values.names, *layout.predictors, layout.size_label, *settled]
+    used = {header.key(name) for name in names}
+    return [column for column in table.frame if header.key(column) not in used]
 
 
 def group_codes(layout: Layout, table: Table, name: str) -> np.ndarray:
@@ -137,11 +141,11 @@ def outer_codes(layout: Layout, inner: str, outer: str, codes: np.ndarray) -> np
 
     Rows of one new inner group share a new outer group.
     """
-    fitted, count = layout.values.codes, len(layout.column_labels(inner))
+    fitted = layout.values.codes
     if not determines(fitted[inner], fitted[outer]):
         return None
     home = value_by_code(fitted[inner], fitted[outer])
-    return np.where(codes < count, home.take(codes, mode="clip"), len(layout.column_labels(outer)) + codes)
+    return np.where(codes < len(home), home.take(codes, mode="clip"), len(layout.column_labels(outer)) + codes)
 
 
 def every_group(layout: Layout, table: Table) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -151,7 +155,7 @@ def every_group(layout: Layout, table: Table) -> tuple[dict[str, np.ndarray], li
     """
     codes, notes = {name: group_codes(layout, table, name) for name in layout.grouping_columns}, []
     for inner in filter(table.has, codes):
-        seen = codes[inner] < len(layout.column_labels(inner))
+        seen = codes[inner] <= layout.values.codes[inner].max()
         for outer in codes:
             if outer == inner or (home := outer_codes(layout, inner, outer, codes[inner])) is None:
                 continue

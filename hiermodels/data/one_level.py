@@ -243,11 +243,11 @@ class OneLevel(Layout):
         query = replace(design, picks={GROUP: Pick(levels, design.picks[GROUP].weights)})
         return Request(frame, ~new[data.codes], query, size, new_rows.extrapolations(self, values))
 
-    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
+    def planned(self, table: Table) -> Request:
         """Its groups are all new, so one that has a fitted group's label is not held to that group's covariates."""
         names = [name for name in (*self.data.group, self.data.group_name) if table.has(name)]
         labelled = {table.column(name).name: "new " + table.column(name).astype(str) for name in names}
-        return table.frame, *super().planned(table.with_columns(labelled))[1:]
+        return super().planned(table.with_columns(labelled))._replace(frame=table.frame)
 
     def _one_for_each_group(
         self, by_row: Mapping[str, np.ndarray], data: Dataset, position: np.ndarray

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hiermodels.data.query import Pick, Query, split_factor
+from hiermodels.data.relations import Relation
 
 INTERCEPT = "Intercept"
 
@@ -17,11 +18,12 @@ class Factor:
 
     Attributes:
         name: Such as "school" or "batch:cask".
-        labels: Its levels, in order of first appearance.
+        labels: Its levels, in order of first appearance, and then any that only the ``relation`` has.
         codes: Each row's position among them.
         columns: Shape (rows, effects), in the user's units.
         effects: The name of each column: "1", "ses" or "urban[Y]".
         blocks: The positions of each set of columns whose effects are correlated. Every column is in one.
+        relation: If its intercepts are not independent, how the levels are related. It has the same labels.
     """
 
     name: str
@@ -30,6 +32,7 @@ class Factor:
     columns: np.ndarray
     effects: tuple[str, ...]
     blocks: tuple[tuple[int, ...], ...]
+    relation: Relation | None = None
 
     @property
     def predictor(self) -> str:

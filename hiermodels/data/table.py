@@ -82,6 +82,12 @@ class Table:
         changed.frame, changed._read = frame, {}
         return changed
 
+    def with_frame(self, frame: pd.DataFrame) -> "Table":
+        """Other cells, to be read as these are."""
+        other = copy.copy(self)
+        other._hold(frame)
+        return other
+
     def once[Value](self, key: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
         """Something about the whole table, worked out once for all of its parts."""
         if key not in self._read:

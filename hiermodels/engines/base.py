@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiermodels.data.query import Query
+from hiermodels.data.query import Pick, Query
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import LEAST_VARIANCE, Distribution
 from hiermodels.parameters import Parameters, Points
@@ -213,6 +214,13 @@ class Conditional(ABC):
     def draw_rows(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
         """The points and the means that a ``Likelihood`` takes."""
         return points, self.draw(points, query, rng)
+
+    def draw_afresh(
+        self, points: Points, query: Query, counts: Mapping[str, int], rng: np.random.Generator
+    ) -> tuple[Points, np.ndarray]:
+        """The same, with every effect drawn anew from its population. ``counts`` has each factor's count of levels."""
+        picks = {name: Pick(counts[name] + pick.levels, pick.weights) for name, pick in query.picks.items()}
+        return self.draw_rows(points, replace(query, picks=picks), rng)
 
     def probability(self, points: Points, query: Query, cut: float, below: bool) -> np.ndarray:
         """That each row is strictly above ``cut`` on the link scale, or strictly below it. It needs marginals."""

@@ -20,7 +20,11 @@ class Transformed(Conditional):
         self.log_jacobians = {factor.name: np.bincount(factor.codes, log_jacobians) for factor in regression.factors}
 
     def draw_rows(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
-        return points, self.family.link.inverse(self.normal.draw(points, query, rng))
+        points, eta = self.predictors(points, query, rng)
+        return points, self.family.link.inverse(eta)
+
+    def predictors(self, points: Points, query: Query, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
+        return self.normal.predictors(points, query, rng)
 
     def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
         if not query.natural:

@@ -44,6 +44,7 @@ def _class_of(variant: Variant) -> type[Family]:
     own, further = plain, plain.further
     # One at a time, so that each stands in front of all that it wraps.
     for is_wanted, addition, predictors in (
+        (variant.has_known_errors, additions.KnownErrors, ()),
         (variant.is_censored, additions.Censored, ()),
         (variant.has_varying_scale, additions.VaryingScale, (str(plain.scale),)),
         (variant.has_zeros, additions.ZeroInflated if plain.discrete else additions.Hurdle, ("zero",)),
@@ -64,7 +65,9 @@ def of_variant(variant: Variant) -> Family:
     return _class_of(variant)()
 
 
-def for_formula(options: Mapping[str, Any], formula: Formula, roles: Collection[str]) -> Family:
+def for_formula(
+    options: Mapping[str, Any], formula: Formula, roles: Collection[str], is_related: bool = False
+) -> Family:
     """The family of a call's ``options``, with what its formula and the roles of its columns add."""
     plain = FAMILIES[options["family"]]
     is_censored = bool(formula.event) or "censored" in roles
@@ -80,8 +83,11 @@ def for_formula(options: Mapping[str, Any], formula: Formula, roles: Collection[
         advice = f"Write '{plain.scale} ~'." if plain.scale else "Leave that formula out."
         advice = f"Use family={plain.overdispersed!r} with 'dispersion ~'." if plain.overdispersed else advice
         raise DataError(f"family={plain.name!r} has no {name}. {advice}")
-    if (is_censored or formula.further) and {"se", "variance"} & set(roles):
+    has_known_errors = bool({"se", "variance"} & set(roles))
+    if (is_censored or formula.further) and has_known_errors:
         raise DataError("With known errors there is no sigma to predict, and no censoring. Give weights= instead.")
     # Outside a closed form, weights are an offset in the predictor of the scale.
-    has_varying_scale = plain.scale in formula.further or ("precision" in roles and (is_censored or "nu" in options))
-    return of_variant(Variant(plain.name, options.get("link"), is_censored, has_varying_scale, ZERO in formula.further))
+    is_general = is_censored or is_related or "nu" in options
+    has_varying_scale = plain.scale in formula.further or ("precision" in roles and is_general)
+    added = is_censored, has_varying_scale, ZERO in formula.further, has_known_errors and is_related
+    return of_variant(Variant(plain.name, options.get("link"), *added))

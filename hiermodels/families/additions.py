@@ -1,4 +1,4 @@
-"""What a call can add to a family: censoring, a predictor for its scale, and extra zeros.
+"""What a call can add to a family: known errors, censoring, a predictor for its scale, and extra zeros.
 
 Each is a class that goes in front of the family's own, in that order from the inside, and wraps its density.
 """
@@ -64,6 +64,28 @@ class Censored(Continuous):
         lower = np.where(size == LEFT, observed, -np.inf) if np.any(size == LEFT) else None
         upper = np.where(size == RIGHT, observed, np.inf) if np.any(size == RIGHT) else None
         return pm.Censored.dist(super().distribution(observed, None, eta, own, further), lower, upper)
+
+
+class KnownErrors(Continuous):
+    """Normal rows with no sigma, where the closed form does not apply. The density's size is a row's variance."""
+
+    has_closed_form, priors, scale = False, {}, None
+
+    def coded(
+        self, outcome: np.ndarray, size: np.ndarray | None, censored: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        return outcome, None if size is None else size**2
+
+    @classmethod
+    @cache
+    def density(cls) -> Density:
+        inner = super().density()
+
+        @formula
+        def log_density(outcome: Any, size: Any, eta: Any, own: Any, further: Any) -> Any:
+            return inner(outcome, size, eta, (size**0.5,), further)
+
+        return log_density
 
 
 class VaryingScale(Family):

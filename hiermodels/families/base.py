@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     is_censored: bool = False
     has_varying_scale: bool = False
     has_zeros: bool = False
+    has_known_errors: bool = False
 
 
 class Likelihood(ABC):

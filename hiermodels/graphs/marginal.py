@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from hiermodels.graphs import hyperpriors, ops, settings
 from hiermodels.maths import warp
-from hiermodels.parameters import Parameters, variable_name
+from hiermodels.parameters import Parameters, untraded, variable_name
 
 if TYPE_CHECKING:
     from hiermodels.engines.base import Integrator
@@ -45,6 +45,7 @@ def _transported(parameters: Parameters, data: Mapping[str, Any]) -> tuple[dict[
     log_jacobian = moved[count]
 
     values = {"free": moved[len(parameters.sampled) : -1]}
+    moved = untraded([moved[i] for i in range(len(parameters.sampled))], parameters.traded, pt.logaddexp)
     for i, (name, prior) in enumerate(parameters.sampled.items()):
         low, high, *constants = (data["prior_constants"][i, j] for j in range(2 + len(vars(prior))))
         if prior.support[1] == inf:

@@ -5,16 +5,16 @@ from typing import Any
 
 from hiermodels.errors import check_choice
 from hiermodels.hierarchies.beta_binomial import BetaBinomial
+from hiermodels.hierarchies.formulas import AnyFormula
 from hiermodels.hierarchies.gamma_poisson import GammaPoisson
 from hiermodels.hierarchies.linear_growth import LinearGrowth
-from hiermodels.hierarchies.multilevel import Multilevel
 from hiermodels.hierarchies.normal_normal import NormalNormal
 from hiermodels.hierarchies.two_arm import TwoArmStudies
 from hiermodels.hierarchy import Given, Hierarchy
 from hiermodels.populations.pooling import POOLINGS
 
 HIERARCHIES: dict[str, type[Hierarchy]] = {
-    kind.name: kind for kind in (BetaBinomial, GammaPoisson, NormalNormal, LinearGrowth, TwoArmStudies, Multilevel)
+    kind.name: kind for kind in (BetaBinomial, GammaPoisson, NormalNormal, LinearGrowth, TwoArmStudies, AnyFormula)
 }
 
 

@@ -1,9 +1,7 @@
 """Models from a formula: any nested or crossed factors, and any family."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,24 +13,19 @@ from hiermodels.data import calls
 from hiermodels.data.formula import FormulaDesign, Rows, outcomes
 from hiermodels.data.formula.terms import expand
 from hiermodels.data.multilevel import FormulaLayout
-from hiermodels.data.query import ZERO, split_factor
-from hiermodels.data.regression import INTERCEPT, FurtherColumns, Regression
-from hiermodels.engines import gaussian, general, tabulated
+from hiermodels.data.query import ZERO
+from hiermodels.data.regression import INTERCEPT, Regression
 from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
-from hiermodels.engines.transformed import Transformed
-from hiermodels.errors import DataError, listing
-from hiermodels.families.base import Family, by_row
+from hiermodels.errors import DataError
+from hiermodels.families.base import Family
 from hiermodels.families.continuous import Continuous
 from hiermodels.families.ordinal import Ordinal
 from hiermodels.hierarchies import multilevel_means, multilevel_words
-from hiermodels.hierarchies.shaped import EstimateRows
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
-from hiermodels.maths import arrays
-from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.heterogeneity import typical_variance
 from hiermodels.parameters import Points
 from hiermodels.populations import chosen_shape, correlated
-from hiermodels.populations.pooling import PARTIAL, Pooling
+from hiermodels.populations.pooling import UNGROUPED, Pooling
 from hiermodels.populations.shapes import Shape
 from hiermodels.priors import HalfNormal, Prior
 
@@ -43,8 +36,6 @@ if TYPE_CHECKING:
 NO_SPREAD = 1e-8
 # Nodes times the cost of each, past which a question that may choose takes a fit over the grid.
 QUICK_GRID = 3e8
-# Where rows have their own scales, so many of them give their mean variance.
-VARIANCE_ROWS = 1000
 
 
 def _for_outcome(family: Family, design: FormulaDesign) -> Family:
@@ -63,18 +54,11 @@ class Multilevel(Hierarchy):
     """What the models on the Gaussian and the general engines share."""
 
     name = "multilevel"
-    poolings = ("partial", "complete")
+    poolings: tuple[str, ...] = ("partial", "complete")
     data: Rows
     layout: FormulaLayout
     population: correlated.CorrelatedNormal
     bounded: np.ndarray
-
-    @classmethod
-    def variant(cls, data: Rows, options: Mapping[str, Any]) -> type[Hierarchy]:
-        family = families.for_formula(options, expand(data.formula), data.roles)
-        # Under another population, only plain normal rows are tabulated.
-        is_plain = family.link.is_identity or chosen_shape(options).is_normal
-        return Measurements if family.has_closed_form and is_plain else Generalised
 
     def __init__(self, data: Rows, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
         if not pooling.has_centre:
@@ -85,7 +69,9 @@ class Multilevel(Hierarchy):
         if priors == "textbook":
             raise ValueError("Multilevel models have no textbook priors. Leave priors out, or give a mapping.")
         self.data, self.options, self.pooling = data, options, pooling
-        family = families.for_formula(options, expand(data.formula), data.roles)
+        if expand(data.formula).is_ungrouped:
+            self.pooling, self.poolings = UNGROUPED, ("partial",)
+        family = families.for_formula(options, expand(data.formula), data.roles, bool(data.relations))
         self.design = FormulaDesign(data, residual=isinstance(family, Continuous) and not data.has_known_errors)
         self.likelihood = self.family = _for_outcome(family, self.design)
         self.layout = FormulaLayout(self.design, self.family)
@@ -97,6 +83,8 @@ class Multilevel(Hierarchy):
     def _chosen_shape(self) -> Shape:
         """Only partial pooling has a population, so complete pooling ignores its shape."""
         shape = chosen_shape(self.options)
+        for relation in () if shape.is_normal else self.data.relations.values():
+            raise ValueError(f"{relation.kind}= needs a normal population. Leave out population={shape.name!r}.")
         if not shape.is_normal and sum(len(factor.effects) for factor in self.design.factors) > 1:
             call = calls.with_formula(self.data.formula, **self.family.options, **self.data.arguments)
             raise ValueError(
@@ -172,7 +160,7 @@ class Multilevel(Hierarchy):
     @property
     def short_name(self) -> str:
         family = [name.replace("_", " ") for name in self.family.options.values()]
-        shape = [] if self.shape.is_normal else [self.shape.name]
+        shape = [own.kind for own in self.data.relations.values()] if self.shape.is_normal else [self.shape.name]
         return ", ".join(
             [self.data.formula, *family, *shape, *([] if self.pooling.has_spread else [self.pooling.words])]
         )
@@ -184,11 +172,16 @@ class Multilevel(Hierarchy):
 
     @property
     def size_words(self) -> str:
-        levels = ", ".join(dict.fromkeys(f"{own.grouping}: {len(own.labels):,}" for own in self.design.factors))
+        counts = {own.grouping: len(own.labels) for own in self.design.factors}
+        counts |= {str(subjects.labels.name): len(subjects.labels)} if (subjects := self.layout.subjects) else {}
+        levels = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
         return f"{len(self.data):,} rows ({levels})"
 
     def notes(self) -> list[str]:
         return multilevel_words.notes(self.layout, self.parameters)
+
+    def glossary(self) -> dict[str, str]:
+        return multilevel_words.glossary(self.layout)
 
     def equations(self) -> list[Equation]:
         factors = self.design.factors if self.pooling.has_spread else ()
@@ -206,7 +199,26 @@ class Multilevel(Hierarchy):
 
     def covariances(self, points: Points) -> dict[str, np.ndarray]:
         self.shape.require_variance()
-        return {name: own / (1 - 2 / self.freedom) for name, own in self.population.covariances(points).items()}
+        return {name: own / (1 - 2 / self.freedom) for name, own in self._scale_covariances(points).items()}
+
+    def _scale_covariances(self, points: Points) -> dict[str, np.ndarray]:
+        """Under a Student-t population, these are its scales squared."""
+        return self.population.covariances(points)
+
+    def row_variance(self, points: Points) -> np.ndarray | float:
+        if self.has_known_errors:
+            return typical_variance(self.layout.size**-2.0, self.design.columns)
+        return self._unknown_row_variance(points)
+
+    def _unknown_row_variance(self, points: Points) -> np.ndarray | float:
+        raise NotImplementedError
+
+    def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
+        if self.has_known_errors:
+            return float(np.median(self.layout.size)), "rows with the median standard error"
+        if self.family.link.is_identity or self.family.has_closed_form:
+            return medians["sigma"], "rows"
+        return 1.0, self.layout.size_label
 
     @property
     def has_mean(self) -> bool:
@@ -224,7 +236,7 @@ class Multilevel(Hierarchy):
     def population_chance(
         self, points: Points, centres: np.ndarray, columns: Mapping[str, np.ndarray], at: np.ndarray | None
     ) -> np.ndarray:
-        sds = multilevel_means.sds(self.population.covariances(points), columns)
+        sds = multilevel_means.sds(self._scale_covariances(points), columns)
         return multilevel_means.averaged(self.family, points, centres, sds, self.freedom, at)
 
     def width(self, points: Points) -> float:
@@ -240,13 +252,24 @@ class Multilevel(Hierarchy):
         def between(points: Points) -> np.ndarray:
             return np.sum([share(points) for share in shares.values()], axis=0)
 
+        def structured(name: str) -> Measure:
+            """The related intercepts' part of the whole variance."""
+            return Measure(lambda points: shares[name](points) * self._structured_part(name, points))
+
         measures = {f"sd[{name}]": sd(variance) for name, variance in self.group_variances().items()}
+        measures |= {f"structured share[{name}]": structured(name) for name in self.layout.related}
         if self.has_known_errors:
             return (
                 measures | {f"I2[{name}]": Measure(share) for name, share in shares.items()} | {"I2": Measure(between)}
             )
         measures |= {f"share[{name}]": Measure(share) for name, share in shares.items()}
         return measures | {"residual share": Measure(lambda points: 1 - between(points))}
+
+    def _structured_part(self, name: str, points: Points) -> np.ndarray:
+        """Of all the variance that a related factor adds to a row."""
+        factor, whole = self.layout.factors[name], self.group_variances()[name](points)
+        structured = points[correlated.share_name(factor)] * points[factor.spread_name(factor.effects.index("1"))] ** 2
+        return structured / np.where(whole > 0, whole, 1)
 
     def checks(self, solution: "Solution") -> list[Check]:
         return of_family.check(solution, self.layout, {} if self.shape.is_normal else {"population": self.shape.name})
@@ -268,141 +291,3 @@ class Multilevel(Hierarchy):
 
     def replacing(self, replacements: Mapping[str, Prior]) -> dict[str, Prior]:
         return dict(self.given) | dict(replacements)
-
-
-class _MixtureRows(EstimateRows):
-    """Normal rows about a mean that is a mixture of normals."""
-
-    def predictive(self, points: Points, mean: Distribution, size: np.ndarray) -> Any:
-        return super().predictive({}, mean, points["sigma"][:, None] * size if "sigma" in points else size)
-
-
-class Measurements(Multilevel):
-    """Outcomes that are normal on the link scale, with sigma unknown or each row's error known."""
-
-    _integrate_all = False
-
-    def _regression(self) -> Regression:
-        regression = self.design.regression(self.layout.size**2 if self.data.roles else None)
-        outcome = self.family.link.forward(regression.outcome)
-        return replace(regression, outcome=outcome, is_weighted="precision" in self.data.roles)
-
-    def _integrate(self, priors: Mapping[str, Prior]) -> None:
-        normal, self.conditional = gaussian.build(self.regression, priors, self._integrate_all)
-        self.integrator, self.population = normal, normal.population
-        if not self.family.link.is_identity:
-            self.conditional = Transformed(self.conditional, self.regression, self.family)
-        if not self.shape.is_normal:
-            shaped, self.conditional = tabulated.build_regression(self.regression, normal, self.shape)
-            self.integrator, self.bounded, self.likelihood = shaped, shaped.bounded, _MixtureRows()
-
-    def _with_spreads(self) -> Hierarchy:
-        return (
-            self
-            if self.pooling.has_spread
-            else Measurements(self.data, {"family": self.family.name}, "default", PARTIAL)
-        )
-
-    @property
-    def normal_outcome(self) -> np.ndarray:
-        return self.regression.outcome
-
-    def without_sampled_effects(self) -> Hierarchy:
-        if not self.parameters.whitened:
-            return self
-        whole = copy.copy(self)
-        whole._integrate_all = True
-        whole._assemble()
-        return whole
-
-    def row_variance(self, points: Points) -> np.ndarray | float:
-        if self.has_known_errors:
-            return typical_variance(self.layout.size**-2.0, self.design.columns)
-        return self.family.link_variance(points, float(self.design.outcome.mean())) * np.mean(self.layout.size**2)
-
-    def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
-        if self.has_known_errors:
-            return float(np.median(self.layout.size)), "rows with the median standard error"
-        return medians["sigma"], "rows"
-
-
-class Generalised(Multilevel):
-    """Any family without a closed form."""
-
-    normal_outcome = None
-
-    def _regression(self) -> Regression:
-        size, risk = self.data.role(self.family.size_role), self.data.role("risk")
-        if size is not None and self.family.size_multiplies_mean:
-            with np.errstate(divide="ignore"):
-                return self.design.regression(offset=np.log(size))
-        outcome, size = self.family.coded(self.design.outcome, size, self.data.censored)
-        regression = self.design.regression(size, None if risk is None else self.family.link.forward(risk))
-        further = dict(regression.further)
-        if "precision" in self.data.roles:
-            own = further.get("sigma", FurtherColumns(np.empty((len(outcome), 0)), (), np.empty(0)))
-            further["sigma"] = own._replace(offset=np.log(self.layout.size))
-        return replace(regression, outcome=outcome, further=further)
-
-    def _integrate(self, priors: Mapping[str, Prior]) -> None:
-        integrator, self.conditional = general.build(self.regression, self.family, priors, self.shape)
-        self.integrator, self.population = integrator, integrator.population
-        self._terms, self.bounded = integrator.layout, integrator.layout.rows.is_bounded
-
-    def from_priors(self, drawn: Points, rng: np.random.Generator) -> Points:
-        layout, count = self._terms, len(drawn["free"])
-        main = zip(self.design.coefficients, self.design.columns.mean(axis=0), strict=True)
-        at_means = sum((drawn[name] * mean for name, mean in main if name in drawn), np.zeros(count))
-        found = drawn | layout.further.draw_shares(drawn, at_means, rng, count)
-        further = np.array([found[name] for name in layout.further.names]).reshape(-1, count).T
-        return (
-            found
-            | layout.own_reported(drawn, further)
-            | (self.population.reported(drawn) if self.pooling.has_spread else {})
-        )
-
-    def row_variance(self, points: Points) -> np.ndarray | float:
-        if not self.family.variant.has_varying_scale:
-            return self.family.link_variance(points, self._mean_outcome)
-        some = np.random.default_rng(0).permutation(len(self.data))[:VARIANCE_ROWS]
-        rows, scale = self.layout.rows[some], str(self.family.scale)
-        rows = replace(rows, picks={name: pick for name, pick in rows.picks.items() if split_factor(name)[0] == scale})
-        scales = self.conditional.predictors(points, rows, np.random.default_rng(0))[0]
-        own = {name: by_row(scales, name) for name in self.family.reported(scales)}
-        own[scale] = own[scale] * (1 if self.family.discrete else self.layout.size[some])
-        return np.mean(self.family.link_variance(own, self._mean_outcome), axis=1)
-
-    @cached_property
-    def _mean_outcome(self) -> float:
-        """Rows that the family would sum count as one, so that splitting them changes nothing."""
-        exposed = self.layout.size > 0 if self.family.discrete else self.design.outcome != 0
-        if not self.family.sums_rows or not self.layout.weighted_by:
-            return float(self.design.outcome[exposed].mean())
-        alike = arrays.distinct_rows(self.layout.rows[exposed].arrays())[0]
-        return float(self.design.outcome.sum() / len(alike))
-
-    @cached_property
-    def expected(self) -> np.ndarray | None:  # type: ignore[override]
-        if (risk := self.data.role("risk")) is not None:
-            return risk * self.layout.size
-        is_expected = self.options.get("expected") or self.layout.size_label.casefold() == "expected"
-        return self.layout.size if is_expected else None
-
-    def require_maximum(self) -> None:
-        if self.layout.categories is not None and len(np.unique(self.design.outcome)) < len(self.layout.categories):
-            raise DataError("The likelihood has no maximum, since a category has no rows. Leave it out, or use fit().")
-        for factor in self.design.main_factors if self.pooling.has_spread else ():
-            if general.has_no_mixed_level(self.regression, self.family, factor):
-                raise DataError(
-                    f"The likelihood has no maximum: no {factor.name} has {self.family.both_sides}, so it never "
-                    "falls as their spread grows. Use fit(), whose priors keep it finite."
-                )
-
-    def prior_driven(self) -> list[str]:
-        separated = general.separated(self.regression, self.family)
-        return [f"the data put no bound on {listing(separated)} (separation)"] if separated else []
-
-    def unit(self, medians: Mapping[str, float]) -> tuple[float, str]:
-        if self.family.link.is_identity:
-            return medians["sigma"], "rows"
-        return 1.0, self.layout.size_label

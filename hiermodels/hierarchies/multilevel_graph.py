@@ -4,7 +4,7 @@ Each term's effects are its root times standard normals. Those are sampled as *o
 the level's rows narrow them, so that a level with many rows is centred and one with few is not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ import pytensor.tensor as pt
 
 from hiermodels.data.query import ZERO
 from hiermodels.data.regression import INTERCEPT, Factor, FurtherColumns, Regression
+from hiermodels.data.relations import NEIGHBOURS, Relation
 from hiermodels.families.base import Family
 from hiermodels.families.ordinal import Ordinal
 from hiermodels.graphs import hyperpriors, ops  # noqa: F401
 from hiermodels.graphs.joint import linear_predictor
 from hiermodels.parameters import Parameters
-from hiermodels.populations.correlated import CENTRED, CorrelatedNormal, column_sds, rho_name
+from hiermodels.populations.correlated import CENTRED, CorrelatedNormal, column_sds, rho_name, share_name
+from hiermodels.populations.related import Dependence
 from hiermodels.populations.shapes import NORMAL, Shape
 from hiermodels.priors import Flat
 
@@ -50,11 +52,13 @@ def build(
     outcome: str | None = "outcome",
     shape: Shape = NORMAL,
     observed: np.ndarray | None = None,
+    given_the_past: Callable[..., tuple[Any, Any]] | None = None,
 ) -> pm.Model:
     """``parameters`` gives the priors of the coefficients and of the family's own parameters, and rough values.
 
     With no ``outcome`` nothing is observed. The values that are ``observed`` are the regression's own unless they are
     given. Variables have the names that the tables use, with "÷" for "/", and a prime added to a name that is taken.
+    Where residuals are correlated, ``given_the_past`` is one of ``repeated_graph``'s functions, bound to the rows.
     """
     names = _Names()
     # No parent, so that a call inside another model's block leaves that model alone.
@@ -66,7 +70,11 @@ def build(
             for name, prior in priors.items()
         }
         size = np.ones(len(regression.outcome)) if regression.size is None else regression.size
-        estimates, information = family.rough_rows(regression.outcome, size, [parameters.guess[name] for name in own])
+        estimates, information = family.rough_rows(
+            regression.outcome,
+            size,
+            [parameters.guess[name] for name in own or population.spreads[: bool(given_the_past)]],
+        )
         predictor, means = _coefficients(
             regression, parameters, estimates - _offset(regression), information, names, family
         )
@@ -81,7 +89,10 @@ def build(
                 predictor += added
         linear_predictor(predictor, "row", names("eta'" if outcome == "eta" else "eta"))
         own_values = [values[name] for name in own]
-        if own_values:
+        if given_the_past:
+            shift, sds = given_the_past(values, predictor, lambda name, x: pm.Deterministic(names(name), x))
+            predictor, own_values = predictor + shift, [sds]
+        elif own_values:
             for name, value in family.reported(dict(zip(family.priors, own_values, strict=True))).items():
                 if name not in family.priors:
                     pm.Deterministic(names(name), value)
@@ -178,10 +189,27 @@ def _effects(
             if basis[i, row]:
                 own[j] = own.get(j, 0) + basis[i, row] * entry
         effect = sum(loading * standard[j] for j, loading in own.items())
+        if factor.relation and factor.effects[i] == "1" and share_name(factor) in values:
+            spread = values[factor.spread_name(i)] * pt.sqrt(values[share_name(factor)])
+            effect += spread * _structured(factor.relation, names(f"{factor.name} structured offset"), dimension)
         effects.append(pm.Deterministic(names(factor.effect_name(i)), effect, dims=dimension))
         loadings.append(own)
     _report(factor, population, loadings, names)
     return effects
+
+
+def _structured(relation: Relation, name: str, dimension: str) -> Any:
+    """Effects with covariance K. Those of a map have the density of Morris and others (2019), which cannot be drawn."""
+    if relation.kind != NEIGHBOURS:
+        variances, axes = np.linalg.eigh(relation.values)
+        return pt.dot(axes * np.sqrt(np.maximum(variances, 0)), pm.Normal(name, shape=len(variances)))
+    dependence, (first, second) = Dependence(relation), relation.values.T
+    free, parts, sizes = pm.Flat(name, dims=dimension), dependence.parts, np.bincount(dependence.parts)
+    means = pt.zeros(len(sizes))[parts].inc(free) / sizes
+    squares = (-dependence.by_level[first, second] * (free[first] - free[second]) ** 2).sum()
+    # A part's mean is then taken off, so any proper prior will do for it. An island's is its effect.
+    pm.Potential(f"{name} density", -(squares + (sizes * means**2).sum()) / 2)
+    return free - (means * (sizes > 1))[parts]
 
 
 def _report(factor: Factor, population: CorrelatedNormal, loadings: list[dict[int, Any]], names: _Names) -> None:

@@ -1,13 +1,17 @@
 """A multilevel model as it is printed: its equations, and notes on its data and priors."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
+from hiermodels.data.formula.series import US
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO
 from hiermodels.data.regression import Factor
+from hiermodels.data.relations import NEIGHBOURS
 from hiermodels.engines.general.further import ZERO_INTERCEPT
+from hiermodels.errors import listing
 from hiermodels.hierarchy import Equation
 from hiermodels.parameters import Parameters
 from hiermodels.populations import correlated
@@ -28,10 +32,50 @@ def notes(layout: FormulaLayout, parameters: Parameters) -> list[str]:
             f"The categories of {rows.outcome_name!r} run {' < '.join(map(as_text, layout.categories))}{scored}. Their "
             "shares have a uniform prior, at the columns' means."
         )
+    if (series := layout.design.series) and series.term.kind != US:
+        unit = " days" * (series.term.time in rows.dated)
+        found.append(f"ar1 is the correlation at the median gap in {series.term.time}, which is {series.gap:g}{unit}.")
+    found += [note for factor in layout.factors.values() for note in _of_relation(layout, factor)]
     if ZERO_INTERCEPT in parameters.names and ZERO_INTERCEPT not in parameters.priors:
         found.append("The share of extra zeros has a uniform prior, at the columns' means.")
     if f"{scale}{correlated.CENTRED}" in parameters.sampled:
         found.append(f"The prior on {scale} is for its value at the means of its columns.")
+    return found
+
+
+def glossary(layout: FormulaLayout) -> dict[str, str]:
+    words = {
+        correlated.share_name(own): f"share of tau² that follows the {own.relation.kind}"
+        for own in layout.factors.values()
+        if own.relation
+    }
+    if (series := layout.design.series) is None:
+        return words
+    time, subject, visits = series.term.time, series.term.subject, [as_text(own) for own in series.visits]
+    on_link = "" if layout.link.is_identity else ", on the log scale"
+    words |= {f"sigma[{own}]": f"sd of a row at {time} {own}{on_link}" for own in visits}
+    words |= {f"rho[{a},{b}]": f"correlation of a {subject}'s two rows" for a, b in combinations(visits, 2)}
+    words |= {"sigma": f"sd of a row about what the formula predicts{on_link}"}
+    return words | {f"ar1[{time}|{subject}]": f"correlation of rows {series.gap:g} apart in {time}"}
+
+
+def _of_relation(layout: FormulaLayout, factor: Factor) -> list[str]:
+    if (relation := factor.relation) is None:
+        return []
+    found, what = [], "map" if relation.kind == NEIGHBOURS else "matrix"
+    if len(relation.islands):
+        found.append(
+            f"With no neighbours, these borrow from the whole map alone: {listing(relation.islands.tolist())}."
+        )
+    if empty := factor.labels[factor.codes.max() + 1 :].tolist():
+        found.append(
+            f"The {what} has levels of {factor.name!r} with no rows, which are estimated too: {listing(empty)}."
+        )
+    if layout.family.scale == "sigma" and np.bincount(factor.codes).max() == 1:
+        found.append(
+            f"With one row a {factor.name}, the data cannot tell sigma from the part of tau that is not structured. "
+            "They do give the 'structured share' in heterogeneity(), which for a phylogeny is Pagel's λ."
+        )
     return found
 
 
@@ -45,6 +89,12 @@ def _of_rows(layout: FormulaLayout, factors: Sequence[Factor]) -> str:
     text = f"{layout.outcome_name}[i] ~ {family.equation(roles)}" + ", censored" * (layout.censored is not None)
     text += f", where eta[i] = {sum_of('')}" + " + offset[i]" * (design.offset is not None)
     text += f" + {family.link.name}({roles['risk']}[i])" if "risk" in roles else ""
+    if (series := design.series) and series.term.kind == US:
+        text += (
+            f", with sigma by {series.term.time}, and a correlation rho for each two of a {series.term.subject}'s rows"
+        )
+    elif series:
+        text += f", with a correlation of ar1^(gap / {series.gap:g}) between a {series.term.subject}'s rows"
     for name in design.further:
         text += f", and zero[i] = {sum_of(name)}" if name == ZERO else f", and {name} is times exp({sum_of(name)})"
     return text
@@ -56,11 +106,17 @@ def equations(layout: FormulaLayout, parameters: Parameters, factors: Sequence[F
         [name for name in names if name in parameters.priors]
         for names in (parameters.coefficients, layout.family.priors)
     )
+    if layout.design.series:
+        own_names = [
+            name for name in parameters.priors if name not in (*coefficients, *correlated.prior_ranges(factors))
+        ]
     parents = *coefficients, *(f"b[{factor.name}]" for factor in factors), *own_names
     lines = [Equation(layout.outcome_name, _of_rows(layout, factors), parents, "data")]
     for factor in factors:
         own, reported = correlated.prior_ranges([factor]), ", ".join(correlated.ranges([factor]))
         text = f"b[{factor.name}] ~ {shape.notation(f'0; {reported}')}, with z = ({', '.join(factor.effects)})"
+        if factor.relation:
+            text += ", where intercepts have covariance tau² ((1 − structured) I + structured K)"
         lines.append(
             Equation(f"b[{factor.name}]", text, tuple(name for name in parameters.priors if name in own), "group")
         )

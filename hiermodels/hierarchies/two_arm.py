@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from hiermodels.checks import control_risk
 from hiermodels.checks.base import Check
@@ -13,7 +12,7 @@ from hiermodels.data import design as designs
 from hiermodels.data.dataset import Dataset, RowRule
 from hiermodels.data.layout import Effect, Fitted, Request
 from hiermodels.data.one_level import OneLevel, RowSize
-from hiermodels.data.query import GROUP, Query
+from hiermodels.data.query import GROUP
 from hiermodels.data.table import Table
 from hiermodels.engines.tabulated.two_arm import OddsRatios, RateRatios, TwoArm
 from hiermodels.errors import DataError, listing
@@ -86,7 +85,7 @@ class _Studies(OneLevel):
         total = (self.outcome + self.data.values["control_events"]).astype(np.int64)
         return {self.outcome_name: outcome, self.data.names["control_events"]: total - outcome}
 
-    def planned(self, table: Table) -> tuple[pd.DataFrame, Query, np.ndarray]:
+    def planned(self, table: Table) -> Request:
         raise ValueError(
             "A two-arm model leaves the control arms' rates unmodelled, so it can simulate only its own studies, each "
             "with its total of events. Leave new_data out."

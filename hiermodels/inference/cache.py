@@ -70,6 +70,7 @@ def compiled(integrator: Integrator, inputs: Mapping[str, np.ndarray]) -> native
         # The parameters' names may come from the user's columns. Where they matter, ``graph_structure`` has them.
         tuple(type(prior).__name__ for prior in parameters.sampled.values()),
         parameters.transported,
+        parameters.traded,
         parameters.whitened > 0,
         tuple((name, values.ndim) for name, values in inputs.items()),
     )

@@ -33,7 +33,7 @@ MOST_BINS = 25
 def _gaps(solution: Solution) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
     """What the fitted values are, then each row's, its gap from that, and the gap's variance."""
     layout, likelihood = solution.layout, solution.hierarchy.likelihood
-    is_normal = solution.hierarchy.normal_outcome is not None and layout.link.is_identity
+    is_normal = solution.hierarchy.normal_outcome is not None and layout.link.is_identity and not layout.occasions
     if isinstance(likelihood, Continuous) and not is_normal:
         predictors, scores = quantile_residuals(solution, likelihood)
         return "linear predictor, at one draw", predictors, scores, 1.0 * np.isfinite(scores)
@@ -51,7 +51,8 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
     The means of bins are drawn with two standard errors. If the model's shape is right, they show no pattern. Rows that
     are all 0 or 1 say nothing one by one, so only their bins are drawn. For counts and ratings, a residual is the row's
     score for its linear predictor, over the root of its information. For measurements that are censored or not normal,
-    it is the normal score of the row's place in its own distribution, at one draw from the posterior.
+    it is the normal score of the row's place in its own distribution, at one draw from the posterior. Under ar1() or
+    us(), that distribution is given the subject's earlier rows.
 
     Parameters
     ----------
@@ -99,14 +100,14 @@ def residuals(posterior: "Posterior", along: str | None = None, *, ax: Axes | No
 
 def _replicated(solution: Solution, statistic: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """A statistic of each replicate of the rows, in their own groups."""
-    layout, likelihood = solution.layout, solution.hierarchy.likelihood
+    layout = solution.layout
     count = int(np.clip(REPLICATED_VALUES / layout.row_count, 40, 1000))
     points = solution.draw(count, solution.rng("replicates"))
 
     def simulate(own: Points, start: int) -> list[np.ndarray]:
         rng = solution.rng("replicates", 1 + start)
         own, means = solution.conditional.draw_rows(own, layout.rows, rng)
-        return [statistic(outcome) for outcome in likelihood.simulate(own, means, layout.size, rng)]
+        return list(map(statistic, solution.hierarchy.simulate(own, means, layout.size, layout.occasions, rng)))
 
     # Several draws at a time even for very many rows, since each call first gathers the rows' statistics.
     parts = arrays.chunks(count, min(layout.row_count // 8, arrays.CHUNK_VALUES // 4))

@@ -17,7 +17,7 @@ import numpy as np
 
 from hiermodels.data.query import GROUP
 from hiermodels.data.regression import Factor
-from hiermodels.parameters import CORRELATION, POSITIVE, Points, Range
+from hiermodels.parameters import CORRELATION, POSITIVE, UNIT, Points, Range
 from hiermodels.populations.pooling import Pooling
 from hiermodels.priors import LKJ, Exponential, Prior
 
@@ -30,13 +30,18 @@ def rho_name(factor: Factor, first: int, second: int) -> str:
     return f"rho[{factor.effect_name(first, second)}]"
 
 
+def share_name(factor: Factor) -> str:
+    return f"structured[{factor.name}]"
+
+
 def ranges(factors: Sequence[Factor]) -> dict[str, Range]:
-    """The reported spreads and correlations, in order."""
+    """The reported spreads, correlations and structured shares, in order."""
     found: dict[str, Range] = {}
     for factor in factors:
         for block in factor.blocks:
             found |= {factor.spread_name(column): POSITIVE for column in block}
             found |= {rho_name(factor, *pair): CORRELATION for pair in combinations(block, 2)}
+        found |= {share_name(factor): UNIT} if factor.relation else {}
     return found
 
 
@@ -222,9 +227,14 @@ class CorrelatedNormal:
                 roots[factor.name][own] = np.linalg.qr(root[own].transpose(0, 2, 1), mode="r").transpose(0, 2, 1)
         return self.from_roots(roots)
 
-    def guess(self, size: float) -> dict[str, float]:
-        """A start for every spread and sampled parameter, with each spread at ``size`` per sd of its column."""
-        values = self.from_roots({name: size * np.eye(len(sds))[None] for name, sds in self.sds.items()})
+    def guess(self, size: float, known: Mapping[str, np.ndarray] | None = None) -> dict[str, float]:
+        """A start for every spread and sampled parameter, with each spread at ``size`` per sd of its column.
+
+        Some factors may have a ``known`` root, in the user's units.
+        """
+        roots = {name: size * np.eye(len(sds)) for name, sds in self.sds.items()}
+        roots |= {name: np.linalg.solve(self.basis[name], root) for name, root in (known or {}).items()}
+        values = self.from_roots({name: root[None] for name, root in roots.items()})
         values |= self.reported(values | {"free": np.empty((1, 0))})
         return {name: float(value[0]) for name, value in values.items()}
 

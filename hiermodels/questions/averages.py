@@ -191,8 +191,9 @@ def _parameter_products(solution: Solution, settings: Query, is_chance: bool) ->
     """The mean products of what multiplies the rows' columns: a cell's columns times the coefficients or effects."""
     points = solution.draw(PILOT_DRAWS, solution.rng("pilot"))
     coefficients = coefficient_draws(solution, points, settings.coefficients.shape[1])
-    names = solution.parameters.coefficients[::-1][: 0 if settings.further is None else settings.further.shape[1]]
-    coefficients = np.column_stack([coefficients, *(points[name] for name in reversed(names))])
+    if settings.further is not None:
+        further = solution.hierarchy.further_coefficients(points, settings.further.shape[1])
+        coefficients = np.hstack([coefficients, further])
     covariances = solution.hierarchy.covariances(points)
     parts = [coefficients.T @ coefficients / PILOT_DRAWS, *(covariances[name].mean(axis=0) for name in settings.picks)]
     cells = _side_by_side(settings, np.ones(len(settings)))

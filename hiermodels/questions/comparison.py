@@ -9,7 +9,7 @@ import pandas as pd
 from hiermodels.data.query import GROUP
 from hiermodels.errors import DataError, ImproperPosteriorError, check_probability
 from hiermodels.maths.arrays import determines, first_positions
-from hiermodels.populations.pooling import POOLINGS
+from hiermodels.populations.pooling import POOLINGS, UNGROUPED
 from hiermodels.questions import cross_validation
 
 if TYPE_CHECKING:
@@ -89,9 +89,10 @@ def _describe(candidate: Candidate, by: str | None, prob: float) -> tuple[dict[s
     row: dict[str, Any] = {
         name: population["median"].get(name, np.nan) for name in (*parameters.centres, *parameters.spreads)
     }
-    groups = posterior.groups(posterior.solution.layout.effect().name, prob)
-    row |= {"interval_width": (groups["upper"] - groups["lower"]).mean(), "note": ""}
-    layout = posterior.solution.layout
+    layout, row = posterior.solution.layout, row | {"interval_width": np.nan, "note": ""}
+    if posterior.solution.hierarchy.pooling is not UNGROUPED:
+        groups = posterior.groups(layout.effect().name, prob)
+        row["interval_width"] = (groups["upper"] - groups["lower"]).mean()
     has_whole_groups = determines(layout.levels(layout.effect().factor).codes, cross_validation.units(layout, by).codes)
     if has_whole_groups and not posterior.solution.hierarchy.pooling.has_centre:
         reason = "with no pooling, the other groups say nothing about one that is left out"

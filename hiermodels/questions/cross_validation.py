@@ -43,6 +43,8 @@ def units(layout: Layout, by: str | None) -> Labelled:
         return Labelled(np.arange(layout.row_count), pd.RangeIndex(layout.row_count, name=ROW))
     if by is None:
         return layout.levels(layout.effect().factor)
+    if layout.subjects and by == layout.subjects.labels.name:
+        return layout.subjects
     name = cells.resolve(layout, by)
     factors = cells.named_factors(layout, cells.columns_of(layout, [name]))[0]
     is_part = len(layout.groupings) == 1 and len(layout.grouping_columns) > 1 and name in layout.grouping_columns
@@ -55,11 +57,10 @@ def units(layout: Layout, by: str | None) -> Labelled:
 
 
 def _evaluated[Result](
-    likelihood: UnitLikelihood, count: int, reduce: Callable[[np.ndarray], Result]
+    solution: Solution, likelihood: UnitLikelihood, count: int, reduce: Callable[[np.ndarray], Result]
 ) -> Iterator[Result]:
     """The units' log likelihoods at so many draws, a few at a time."""
-    solution, rows = likelihood.solution, len(likelihood.rows)
-    points = solution.draw(count, solution.rng("leave out"))
+    rows, points = len(likelihood.rows), solution.draw(count, solution.rng("leave out"))
 
     def evaluate(some: Points, start: int) -> Result:
         return reduce(likelihood(some, solution.rng("leave out", 1 + start)))
@@ -73,7 +74,8 @@ def _evaluated[Result](
 def _blocks(layout: Layout, codes: np.ndarray) -> Iterator[np.ndarray]:
     """The rows, a few whole groups at a time if no unit lies across groups."""
     levels = layout.levels(layout.effect().factor).codes
-    block = np.cumsum(np.bincount(levels))[levels] // BLOCK_ROWS * arrays.determines(codes, levels)
+    are_apart = all(arrays.determines(own, levels) for own in (codes, *(layout.occasions or ())[:1]))
+    block = np.cumsum(np.bincount(levels))[levels] // BLOCK_ROWS * are_apart
     return (np.flatnonzero(block == own) for own in np.unique(block))
 
 
@@ -87,8 +89,8 @@ def _plain(solution: Solution, codes: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     count, sums = int(np.clip(VALUES / len(codes), *PLAIN_DRAWS)), np.empty((2, codes.max() + 1))
     for rows in _blocks(solution.layout, codes):
-        likelihood = UnitLikelihood(solution, codes, rows)
-        sums[:, likelihood.units] = functools.reduce(np.logaddexp, _evaluated(likelihood, count, log_sums))
+        likelihood = UnitLikelihood(solution.hierarchy, codes, rows, solution)
+        sums[:, likelihood.units] = functools.reduce(np.logaddexp, _evaluated(solution, likelihood, count, log_sums))
     mean, square = sums - np.log(count)
     variance = np.expm1(square - 2 * mean)
     # The logarithm of a mean of few draws is too low on average, which would add up over very many units.
@@ -112,10 +114,10 @@ def _reweighted(solution: Solution, codes: np.ndarray) -> Scores:
     if len(chosen) > MOST_DIAGNOSED:
         elpd, variance = _plain(solution, codes)
         chosen, rows = _most_variable(solution.layout, codes, variance)
-    likelihood = UnitLikelihood(solution, codes, rows)
+    likelihood = UnitLikelihood(solution.hierarchy, codes, rows, solution)
     count = int(np.clip(VALUES / len(likelihood.rows), FEWEST_DIAGNOSED_DRAWS, DRAWS))
     columns = np.searchsorted(likelihood.units, chosen)
-    values = np.concatenate(list(_evaluated(likelihood, count, lambda values: values[:, columns])))
+    values = np.concatenate(list(_evaluated(solution, likelihood, count, lambda values: values[:, columns])))
     _, elpd[chosen], shapes[chosen], reliable[chosen] = pareto.leave_out(values)
     return Scores(elpd, shapes, reliable)
 
@@ -127,7 +129,7 @@ def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFra
     solution.require_uncertainty("Leaving data out")
     has_whole_groups = arrays.determines(levels, codes)
     # A group's score also refits, or integrates the coefficients out. Where it can do neither, it only costs more.
-    is_scored = solution.hierarchy.can_refit or solution.hierarchy.normal_outcome is not None
+    is_scored = solution.hierarchy.can_refit or (solution.hierarchy.normal_outcome is not None and not layout.occasions)
     if has_whole_groups and len(labels) == len(groups) and is_scored:
         found = leave_one_out.left_out(solution, layout.effect(), len(layout.unnamed) > 1, diagnosed=diagnosed)
         order = arrays.value_by_code(codes, levels)
@@ -136,7 +138,8 @@ def scores(solution: Solution, by: str | None, diagnosed: int = 0) -> pd.DataFra
         if has_whole_groups:
             solution.require_population("Leaving a group out")
         result = solution.cached(("left out by", labels.name), lambda: _reweighted(solution, codes))
-    return pd.DataFrame(result._asdict(), index=labels)
+    # A map may have levels with no rows, which come last.
+    return pd.DataFrame(result._asdict(), index=labels[: len(result.elpd)])
 
 
 def doubt(table: pd.DataFrame) -> str:

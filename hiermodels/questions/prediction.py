@@ -14,8 +14,8 @@ from hiermodels.errors import DataError, check_whole, listing, warn
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
+from hiermodels.questions import forecasts, summaries, tables
 from hiermodels.questions import scale as scales
-from hiermodels.questions import summaries, tables
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution, in_parts
 from hiermodels.seeds import Seed, as_integer
@@ -66,6 +66,8 @@ def predict(solution: Solution, rows: Request, probs: np.ndarray, effect: bool, 
     extra = {}
     if effect:
         summary = summaries.of_query(solution, rows.query[first], probs)
+    elif rows.occasions:
+        summary, codes = forecasts.summarise(solution, rows.query, rows.occasions, probs), np.arange(len(codes))
     else:
         summary = summaries.of_observations(solution, rows.query[first], rows.size[first], probs)
         likelihood = solution.hierarchy.likelihood
@@ -95,11 +97,14 @@ def _joint_draws(
     """What ``use`` makes of each few joint draws of all the rows, in order."""
     key = [] if seed is None else [as_integer(seed)]
     points = solution.draw(draws, solution.rng("predict", *key))
+    forecast = forecasts.Forecast(solution, rows.query, rows.occasions) if rows.occasions else None
 
     def simulate(own: Points, start: int) -> np.ndarray:
         rng = solution.rng("predicted rows", *key, start)
         if effect:
             draws = solution.conditional.draw(own, rows.query, rng)
+        elif forecast:
+            draws = forecast.draw(own, rng)
         else:
             draws = solution.hierarchy.likelihood.simulate(
                 *solution.conditional.draw_rows(own, rows.query, rng), rows.size, rng

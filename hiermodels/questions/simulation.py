@@ -1,14 +1,12 @@
 """New data from a model, with stated values of its parameters or with values from their priors."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hiermodels.data.layout import Layout
-from hiermodels.data.query import Pick, Query
 from hiermodels.errors import did_you_mean, listing
 from hiermodels.hierarchy import Hierarchy
 from hiermodels.parameters import Points
@@ -47,12 +45,6 @@ def _values(hierarchy: Hierarchy, given: Mapping[str, float], rng: np.random.Gen
     return {name: given[name] if name in given else float(drawn[name][0]) for name in wanted}
 
 
-def _in_new_groups(hierarchy: Hierarchy, rows: Query) -> Query:
-    """The same rows, with every level replaced by a new one."""
-    counts = {name: len(hierarchy.layout.levels(name).labels) for name in rows.picks}
-    return replace(rows, picks={name: Pick(counts[name] + x.levels, x.weights) for name, x in rows.picks.items()})
-
-
 def _with_grouping_columns(layout: Layout, frame: pd.DataFrame) -> pd.DataFrame:
     """A classic model joins several grouping columns into one label, but its builder takes them apart."""
     lacking = [name for name in layout.grouping_columns if name not in frame]
@@ -67,17 +59,18 @@ def simulate(
     if not hierarchy.pooling.has_centre:
         raise ValueError("Simulation draws groups from a population, and pooling='none' has none. Use 'partial'.")
     values = _values(hierarchy, _numbers(hierarchy, given), rng)
-    rows, size = layout.rows, layout.size
+    rows, size, occasions = layout.rows, layout.size, layout.occasions
     if new_data is None:
         frame = _with_grouping_columns(layout, frame)
     else:
-        frame, rows, size = layout.planned(layout.open(new_data))
+        frame, _, rows, size, _, occasions = layout.planned(layout.open(new_data))
         if layout.inestimable(rows).any():
             raise ValueError("The model has no coefficient for some of these rows' combinations. Leave them out.")
     with np.errstate(all="ignore"):
         points: Points = hierarchy.integrator.draw_integrated(hierarchy.stated(values), rng)
-        points, means = hierarchy.conditional.draw_rows(points, _in_new_groups(hierarchy, rows), rng)
-        outcome = hierarchy.likelihood.simulate(points, means, size, rng)[0]
+        counts = {name: len(layout.levels(name).labels) for name in rows.picks}
+        points, means = hierarchy.conditional.draw_afresh(points, rows, counts, rng)
+        outcome = hierarchy.simulate(points, means, size, occasions, rng)[0]
     if not np.isfinite(outcome).all() or (hierarchy.likelihood.discrete and outcome.max() >= 2**62):
         stated = ", ".join(f"{name} = {value:.3g}" for name, value in values.items())
         raise ValueError(f"With {stated}, some outcomes are too large to hold. Use smaller values or narrower priors.")

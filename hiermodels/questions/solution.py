@@ -16,6 +16,7 @@ from hiermodels.inference import grid, sampling
 from hiermodels.inference.points import Source
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, take
+from hiermodels.populations.pooling import UNGROUPED
 from hiermodels.progress import Progress
 
 DRAWS = 4000
@@ -120,7 +121,15 @@ class Solution:
         if not self.hierarchy.pooling.has_centre:
             raise DataError(f"{question} needs a population, and pooling='none' has none. Use pooling='partial'.")
 
+    def require_groups(self, question: str) -> None:
+        if self.hierarchy.pooling is UNGROUPED:
+            raise DataError(
+                f"{question} needs a group term, and this formula has none. For the effects of covariates, see means() "
+                "and pairwise(); for one subject's rows, see predict()."
+            )
+
     def require_spread(self, question: str) -> None:
+        self.require_groups(question)
         if not self.hierarchy.pooling.has_spread:
             raise ValueError(f"{question} needs pooling='partial', not {self.hierarchy.pooling.name!r}.")
 

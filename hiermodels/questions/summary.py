@@ -137,7 +137,9 @@ def _notes(words: Wording) -> list[str]:
     shown_as = f" Shown: {scales.label('effects', words.scale)}." if is_multiplied else ""
     notes.append(f"Estimates are medians. Intervals are {words.percent}, equal-tailed.{shown_as}")
     if empty := np.count_nonzero(~layout.has_data(layout.effect())):
-        notes.append(f"Groups with no data: {empty:,}. They show the population's distribution, and get no rank.")
+        is_related = layout.effect().factor in layout.related
+        source = "are estimated from those related to them" if is_related else "show the population's distribution"
+        notes.append(f"Groups with no data: {empty:,}. They {source}, and get no rank.")
     return notes
 
 

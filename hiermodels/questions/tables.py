@@ -51,7 +51,7 @@ def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
         return conditional.shrinkage(points, groups[rows])
 
     def average() -> np.ndarray:
-        if conditional.has_marginals:
+        if conditional.has_marginals or not solution.parameters.spreads:
             return ladder.average(solution.source, len(groups), given, conditional.coupled)
         # Here every point is costly. Shrinkage goes mostly with the spread, so a few points across its range serve.
         rule, spread = solution.source.full, effect.own.spread or solution.parameters.spreads[0]

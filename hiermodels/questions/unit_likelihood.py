@@ -6,7 +6,8 @@ innermost: eliminate a level's effects from its rows' cross-products, and add wh
 
 That is exact for normal rows. There, a level of the largest factor that several units share is integrated out too,
 given its rows in the other units. Other rows have normal stand-ins, and a draw of the true likelihood over the
-stand-ins' corrects them without bias (Gelfand and Dey, 1994).
+stand-ins' corrects them without bias (Gelfand and Dey, 1994). Correlated residuals are replaced by their innovations,
+given any of the subject's rows that are in other units.
 """
 
 from dataclasses import replace
@@ -17,6 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from hiermodels.data.query import Query
+from hiermodels.engines.gaussian.innovations import Regressions
+from hiermodels.hierarchy import Hierarchy
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, median_point, take
 from hiermodels.questions.solution import Solution
@@ -41,13 +44,13 @@ def _stage(rows: Query, factor: str, cells: np.ndarray) -> _Stage:
 
 def _products(summer: sparse.csr_array, columns: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each cell's weighted cross-products of the columns and then the residuals, with shape (i, j, cells, points)."""
-    width = columns.shape[1]
+    width, columns = columns.shape[1], np.atleast_3d(columns)
     found = np.empty((width + 1, width + 1, summer.shape[0], residuals.shape[1]))
     weighted = weights * residuals
     for i in range(width):
-        found[i, -1] = found[-1, i] = summer @ (columns[:, i, None] * weighted)
+        found[i, -1] = found[-1, i] = summer @ (columns[:, i] * weighted)
         for j in range(i + 1):
-            found[i, j] = found[j, i] = summer @ ((columns[:, i] * columns[:, j])[:, None] * weights)
+            found[i, j] = found[j, i] = summer @ (columns[:, i] * columns[:, j] * weights)
     found[-1, -1] = summer @ (weighted * residuals)
     return found
 
@@ -65,11 +68,22 @@ class UnitLikelihood:
     """``units`` gives each row's unit. The values are for ``self.units``, which have rows that are ``kept``.
 
     Rows are kept by whole levels of the largest factor. A unit's value is right only if all its rows are among them.
+    Rows that are not normal need a ``solution``, from which their stand-ins are made.
     """
 
-    def __init__(self, solution: Solution, units: np.ndarray, kept: np.ndarray) -> None:
-        self.solution, self.layout, self.hierarchy = solution, solution.layout, solution.hierarchy
+    def __init__(
+        self, hierarchy: Hierarchy, units: np.ndarray, kept: np.ndarray, solution: Solution | None = None
+    ) -> None:
+        self.layout, self.hierarchy, self.conditional = hierarchy.layout, hierarchy, hierarchy.conditional
         inside = [name for name, pick in self.layout.rows.main().picks.items() if arrays.determines(pick.levels, units)]
+        # Related levels integrate out only one at a time, given the others.
+        is_one_level = inside == [self.layout.effect().factor] and arrays.determines(units, self.layout.fitted.levels)
+        inside = [name for name in inside if is_one_level or name not in self.layout.related]
+        self.innovations = None
+        if hierarchy.residuals and (occasions := self.layout.occasions):
+            kept = np.flatnonzero(np.isin(occasions.subjects, occasions.subjects[kept]))
+            self.innovations = hierarchy.residuals.innovations(occasions.take(kept), units[kept])
+            inside = [name for name in inside if arrays.determines(occasions.subjects, self.layout.levels(name).codes)]
         inside.sort(key=lambda name: -len(self.layout.levels(name).labels))
         self.means, self.outcome, self.size = self.layout.rows[kept], self.layout.outcome[kept], self.layout.size[kept]
         self.censored = None if self.layout.censored is None else self.layout.censored[kept]
@@ -78,14 +92,14 @@ class UnitLikelihood:
         levels = {name: pick.levels for name, pick in self.rows.picks.items()}
         self.units, units = np.unique(units[kept], return_inverse=True)
         # The integrator itself has the likelihood of a whole level of the largest factor.
-        self.sums_levels = inside == [self.largest]
+        self.sums_levels = inside == [self.largest] and not self.innovations
         is_normal = self.hierarchy.freedom == np.inf and self.hierarchy.pooling.has_spread
         self.stages: list[_Stage] = []
         for name in inside if is_normal and not self.sums_levels else ():
             if not self.stages or arrays.determines(self.stages[-1].cells, levels[name]):
                 self.stages.append(_stage(self.rows, name, levels[name]))
         cells = arrays.distinct_rows([levels[self.largest], units])[1]
-        self.is_shared = is_normal and is_linear and self.largest not in inside
+        self.is_shared = is_normal and is_linear and self.largest not in inside and not self.innovations
         self.is_shared &= not self.stages or arrays.determines(cells, self.stages[0].cells)
         self.stages[:0] = [_stage(self.rows, self.largest, cells)] if self.is_shared else []
 
@@ -95,11 +109,14 @@ class UnitLikelihood:
             ladder = [positions, units]
         self.summers = [arrays.summer(arrays.value_by_code(inner, outer)) for inner, outer in pairwise(ladder)]
         self.by_unit = arrays.summer(units)
-        self.stand_ins = self._stand_ins() if self.stages and not is_linear else None
+        self.stand_ins = None
+        if self.stages and not (is_linear or self.innovations):
+            assert solution is not None
+            self.stand_ins = self._stand_ins(solution)
 
-    def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
+    def _stand_ins(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
         """Each row as a normal measurement of its linear predictor, and that measurement's precision."""
-        solution, layout = self.solution, self.layout
+        layout = self.layout
         points, rng = solution.draw(STAND_IN_DRAWS, solution.rng("stand-ins")), solution.rng("stand-ins", 1)
         parts = arrays.chunks(STAND_IN_DRAWS, len(self.rows) // 8)
         sums = [solution.conditional.draw(take(points, some), self.rows, rng).sum(axis=0) for some in parts]
@@ -117,7 +134,7 @@ class UnitLikelihood:
         if self.means.further is None:
             return points
         picks = {name: pick for name, pick in self.means.picks.items() if name not in self.rows.picks}
-        return self.solution.conditional.predictors(points, replace(self.means, picks=picks), rng)[0]
+        return self.conditional.predictors(points, replace(self.means, picks=picks), rng)[0]
 
     def _draw(
         self, points: Points, factors: list[str], rng: np.random.Generator, has_centre: bool = False
@@ -125,12 +142,10 @@ class UnitLikelihood:
         """These factors' part of the predictor, with shape (rows, points). Given a point, they are independent."""
         picks = {name: self.rows.picks[name] for name in factors}
         if has_centre:
-            return self.solution.conditional.draw(points, replace(self.rows, picks=picks), rng).T
+            return self.conditional.draw(points, replace(self.rows, picks=picks), rng).T
         if not picks:
             return np.zeros((1, 1))
-        return self.solution.conditional.draw(
-            points, Query(np.broadcast_to(0.0, self.rows.coefficients.shape), picks), rng
-        ).T
+        return self.conditional.draw(points, Query(np.broadcast_to(0.0, self.rows.coefficients.shape), picks), rng).T
 
     def _prior(self, stage: _Stage, covariances: dict[str, np.ndarray]) -> np.ndarray:
         """A level's prior as cross-products, with shape (effects + 1, effects + 1, 1, points)."""
@@ -146,11 +161,17 @@ class UnitLikelihood:
         return _summed(arrays.summer(levels), own)[:, :, levels] - own
 
     def _integrated(
-        self, points: Points, residuals: np.ndarray, weights: np.ndarray, others: np.ndarray | float
+        self,
+        points: Points,
+        residuals: np.ndarray,
+        weights: np.ndarray,
+        others: np.ndarray | float,
+        columns: np.ndarray | None = None,
     ) -> np.ndarray:
         """Minus twice the log of each unit's exp(−weighted squares/2), averaged over the effects."""
         covariances = self.hierarchy.covariances(points)
-        products = _products(self.summers[0], np.hstack([stage.columns for stage in self.stages]), residuals, weights)
+        columns = np.hstack([stage.columns for stage in self.stages]) if columns is None else columns
+        products = _products(self.summers[0], columns, residuals, weights)
         for stage, summer in zip(self.stages, self.summers[1:], strict=True):
             count, prior, others = len(stage.basis), self._prior(stage, covariances) + others, 0.0
             own = [*range(count), -1]
@@ -160,13 +181,27 @@ class UnitLikelihood:
             products = _summed(summer, products)
         return products[0, 0]
 
+    def _of_series(self, points: Points, steps: Regressions, rng: np.random.Generator) -> np.ndarray:
+        link, integrated = self.layout.link, [stage.factor for stage in self.stages]
+        rest = self._draw(points, [name for name in self.rows.picks if name not in integrated], rng, has_centre=True)
+        residuals = steps.whitened(link.forward(self.outcome)[:, None] - rest)
+        if self.stages:
+            columns = [steps.whitened(own[:, None]) for stage in self.stages for own in stage.columns.T]
+            squares = self._integrated(points, residuals, np.ones((1, 1)), 0.0, np.stack(columns, axis=1))
+        else:
+            squares = self.by_unit @ residuals**2
+        widths = np.sqrt(2 * np.pi) * steps.sds * link.derivative(self.outcome)[:, None]
+        return -(self.by_unit @ np.log(widths) + squares / 2).T
+
     def __call__(self, points: Points, rng: np.random.Generator) -> np.ndarray:
         """With shape (drawn points, units)."""
         layout, likelihood = self.layout, self.hierarchy.likelihood
+        if self.innovations:
+            return self._of_series(points, self.innovations.at(points), rng)
         if self.sums_levels:
-            return (self.summers[0] @ self.solution.conditional.group_log_likelihood(points, self.levels).T).T
+            return (self.summers[0] @ self.conditional.group_log_likelihood(points, self.levels).T).T
         if not self.stages:
-            own, means = self.solution.conditional.draw_rows(points, self.means, rng)
+            own, means = self.conditional.draw_rows(points, self.means, rng)
             return (self.by_unit @ likelihood.log_probability(own, self.outcome, means, self.size, self.censored).T).T
         integrated = [stage.factor for stage in self.stages]
         rest = self._draw(points, [name for name in self.rows.picks if name not in integrated], rng, has_centre=True)

@@ -313,7 +313,7 @@ class Wording:
             for name in self.solution.parameters.names
             if name.partition("[")[0] == "rho"
         }
-        words |= self.hierarchy.likelihood.glossary
+        words |= self.hierarchy.likelihood.glossary | self.hierarchy.glossary()
         for name in {own.predictor for own in self.coefficients.values() if own.steps} & words.keys():
             words[name] += ", with its terms at zero or their reference"
         for effect in self.layout.further_effects.values():

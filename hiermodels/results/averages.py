@@ -21,6 +21,7 @@ class Averages:
     solution: Solution
 
     def _effect(self, parameter: str | None = None, time: Any = None) -> Effect:
+        self.solution.require_groups("A question about groups")
         return self.solution.layout.effect(parameter, time)
 
     def _shown(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -138,6 +138,7 @@ class Posterior(Averages):
         A           28.0    10.2        0.8
         B            8.0     7.9        0.7
         """
+        self.solution.require_groups("groups()")
         effects = self.solution.layout.unnamed if parameter is None else [self._effect(parameter)]
         if len(effects) > 1:
             return self._shown(tables.stacked_groups(self.solution, effects, interval(prob), scale))
@@ -778,7 +779,7 @@ class Posterior(Averages):
         >>> hm.examples.eight_schools().exact().labels.tolist()
         ['A', 'B', 'C', 'D', 'E', 'F', 'G', 'H']
         """
-        return self.solution.layout.labels(self._effect())
+        return self.solution.layout.labels(self.solution.layout.effect())
 
     @cached_property
     def versions(self) -> dict[str, str]:

@@ -16,7 +16,9 @@ from hiermodels.data.query import Pick, Query
 from hiermodels.hierarchy import Hierarchy
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points, take, variable_name
+from hiermodels.populations.pooling import UNGROUPED
 from hiermodels.questions import prior_draws
+from hiermodels.questions.unit_likelihood import UnitLikelihood
 
 BLOCK_VALUES = 2**16
 
@@ -95,7 +97,25 @@ class Simulation:
 
     def _likelihood(self, block: slice) -> np.ndarray:
         levels = np.arange(*block.indices(len(self.layout.labels(self.largest))))
-        return self.hierarchy.conditional.group_log_likelihood(self.points, levels)
+        if not self.hierarchy.residuals:
+            return self.hierarchy.conditional.group_log_likelihood(self.points, levels)
+        rows, rng = np.flatnonzero(np.isin(self.fitted.levels, levels)), seeds.stream(self.seed, "likelihood")
+        found = UnitLikelihood(self.hierarchy, self.fitted.levels, rows)
+        parts = arrays.chunks(self.shape[0] * self.shape[1], len(found.rows))
+        return np.vstack([found(take(self.points, part), rng) for part in parts])[
+            :, np.searchsorted(found.units, levels)
+        ]
+
+    def _correlated(self, rows: np.ndarray) -> np.ndarray:
+        """Residuals for these rows. Each subject has its own seed, since its rows may lie in several blocks."""
+        residuals, occasions = self.hierarchy.residuals, self.layout.occasions
+        assert residuals is not None and occasions is not None
+        found = np.empty((len(rows), self.shape[0] * self.shape[1]))
+        for subject in np.unique(occasions.subjects[rows]):
+            own, asked = np.flatnonzero(occasions.subjects == subject), occasions.subjects[rows] == subject
+            rng = seeds.stream(self.seed, "residuals", int(subject))
+            found[asked] = residuals.simulate(self.points, occasions.take(own), rng)[np.searchsorted(own, rows[asked])]
+        return found.T
 
     @cached_property
     def _rows_by_group(self) -> np.ndarray:
@@ -108,6 +128,8 @@ class Simulation:
         if fitted.rest is None:
             return likelihood.simulate(self.points, means, fitted.size[rows], rng)
         points, rest = self.hierarchy.conditional.predictors(self.points, fitted.rest[rows], rng)
+        if self.hierarchy.residuals:
+            return likelihood.link.inverse(means + rest + self._correlated(rows))
         return likelihood.simulate(points, likelihood.link.inverse(means + rest), fitted.size[rows], rng)
 
     def _storable(self, observed: np.ndarray) -> np.ndarray:
@@ -123,11 +145,13 @@ class Simulation:
 
     @cached_property
     def _row_counts(self) -> np.ndarray:
-        return np.bincount(self.fitted.levels)
+        return np.bincount(self.fitted.levels, minlength=len(self.layout.labels(self.largest)))
 
     def _group_summaries(self, totals: np.ndarray, block: slice = slice(None)) -> np.ndarray:
         """One number for a group's rows: the total of counts, or the mean of measurements."""
-        return self._storable(totals) if self.hierarchy.likelihood.discrete else totals / self._row_counts[block]
+        if self.hierarchy.likelihood.discrete:
+            return self._storable(totals)
+        return totals / np.maximum(self._row_counts[block], 1)
 
     def _group_replicates(self, block: slice) -> np.ndarray:
         """Each group's summary, had its effects been drawn afresh. It depends on its data through the points alone."""
@@ -209,7 +233,7 @@ class Simulation:
             return nodes
         name, levels = fitted.name, np.arange(len(self._row_counts))
         if not (self.new_groups and fitted.by_group):
-            name, totals = f"group_{fitted.name}", np.bincount(fitted.levels, fitted.outcome)
+            name, totals = f"group_{fitted.name}", np.bincount(fitted.levels, fitted.outcome, len(levels))
             nodes["observed_data"][name] = groups, self._group_summaries(totals).astype(dtype)
             nodes["posterior_predictive"][name] = self._lazy(
                 "posterior_predictive", self._group_replicates, groups, levels, dtype, from_rows=True
@@ -221,7 +245,7 @@ class Simulation:
         hierarchy, rng = self.hierarchy, seeds.stream(self.seed, "prior")
         names = hierarchy.parameters.names
         posterior = self._named({name: hierarchy.integrator.parameter(name, self.points) for name in names})
-        for factor in self.factors:
+        for factor in () if hierarchy.pooling is UNGROUPED else self.factors:
             posterior |= self._group_effects(factor)
         nodes = {
             "posterior": posterior,

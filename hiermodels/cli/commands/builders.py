@@ -162,6 +162,8 @@ def multilevel(
     order: list[str] | None = None,
     population: str = "normal",
     nu: float | None = None,
+    neighbours: list[str] | None = None,
+    similarity: list[str] | None = None,
     modelling: FormulaFlags | None = None,
     common: Common | None = None,
 ) -> int:
@@ -183,6 +185,8 @@ def multilevel(
         order: For ordinal, the categories from the lowest to the highest, as in poor,fair,good.
         population: The shape of the effects: normal or, for one term with one effect, student-t.
         nu: For student-t, the degrees of freedom. The default is 4.
+        neighbours: A grouping column and a file with a pair of neighbours in each row, as in district=pairs.csv.
+        similarity: A grouping column and a file with a labelled correlation matrix, as in species=matrix.csv.
     """
     if "~" in str(file) and "~" not in formula:
         raise ValueError("The file comes first and the formula second: multilevel data.csv 'y ~ x + (1 | g)'.")
@@ -195,6 +199,10 @@ def multilevel(
         "nu": nu,
     }
     choices |= {"link": link, "order": entries.names(order) or None}
+    choices |= {
+        "neighbours": entries.files("--neighbours", neighbours),
+        "similarity": entries.files("--similarity", similarity),
+    }
     return _analyse("multilevel", file, modelling or FormulaFlags(), common, choices | columns)
 
 

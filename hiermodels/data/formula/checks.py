@@ -54,13 +54,13 @@ def check_names(names: Sequence[str], factor: str | None = None) -> None:
 
 def check_factors(factors: Sequence[Factor], fixed: Sequence[CodedTerm], rows: Rows) -> None:
     for factor in factors:
-        if len(factor.labels) == 1:
+        if factor.codes.max() == 0:
             raise DataError(
                 f"The grouping factor {factor.name!r} has only one level, {factor.labels.tolist()[0]!r}, so there is "
                 "no spread to estimate. Leave its term out."
             )
     for first, second in combinations(factors, 2):
-        if len(first.labels) == len(second.labels) and determines(first.codes, second.codes):
+        if first.codes.max() == second.codes.max() and determines(first.codes, second.codes):
             raise DataError(
                 f"The grouping factors {first.name!r} and {second.name!r} divide the rows into the same groups, so "
                 "their effects cannot be told apart. Keep one of them."
@@ -71,12 +71,25 @@ def check_factors(factors: Sequence[Factor], fixed: Sequence[CodedTerm], rows: R
         categories = [rows.labelled[name].codes for name in term.categories]
         cells = categories[0] if len(categories) == 1 else distinct_rows(categories)[1]
         for factor in factors:
-            if "1" in factor.effects and len(factor.labels) <= cells.max() + 1 and determines(cells, factor.codes):
+            if "1" in factor.effects and factor.codes.max() <= cells.max() and determines(cells, factor.codes):
                 raise DataError(
                     f"The term {term.name!r} already gives each level of {factor.name!r} its own coefficient, which "
                     f"leaves nothing for the intercepts that vary over {factor.name!r}. Remove one of the two; "
                     "(0 + x | g) lets only a slope vary."
                 )
+
+
+def check_related(factor: Factor, keyword: str, is_category: bool) -> None:
+    group = quote(factor.name)
+    if is_category:
+        raise DataError(f"With {keyword}=, {factor.name!r} can only be a grouping factor. Leave out its other terms.")
+    if "1" not in factor.effects:
+        raise DataError(f"{keyword}= relates the intercepts of {factor.name!r}, which has none. Add (1 | {group}).")
+    if (factor.effects.index("1"),) not in factor.blocks:
+        raise DataError(
+            f"{keyword}= relates the intercepts of {factor.name!r} alone, so no slope can be correlated with them. "
+            f"Write the slopes apart, as in (1 | {group}) + (0 + x | {group})."
+        )
 
 
 def check_residual(outcome: np.ndarray, factors: Sequence[Factor], coefficients: int) -> None:
@@ -88,7 +101,7 @@ def check_residual(outcome: np.ndarray, factors: Sequence[Factor], coefficients:
         raise DataError(f"{coefficients} coefficients fit {rows} rows exactly, which leaves nothing to estimate sigma.")
     for factor in factors:
         most = np.bincount(factor.codes).max()
-        if most <= len(factor.effects) and _mimics_residual(factor):
+        if most <= len(factor.effects) and not factor.relation and _mimics_residual(factor):
             shape = "one row" if most == 1 else f"at most {most} rows for its effects {listing(factor.effects)}"
             raise DataError(
                 f"Each level of {factor.name!r} has {shape}, so its variation cannot be told from the residual. "

@@ -1,6 +1,7 @@
 """The columns and grouping factors that a formula makes of its rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from hiermodels.data import labels
 from hiermodels.data.formula import aliasing, checks, coding
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.scheme import Scheme
+from hiermodels.data.formula.series import Series
 from hiermodels.data.formula.terms import GroupTerm
 from hiermodels.data.regression import INTERCEPT, Factor, FurtherColumns, Regression
 from hiermodels.errors import DataError
@@ -30,6 +32,8 @@ class FormulaDesign:
         Each row's outcome after any function of it, and the sum of the formula's offsets or None.
     columns, coefficients, factors, further
         As in ``Regression``.
+    series
+        Under ar1() or us(), each row's subject and time.
     scheme
         What makes the same columns of other rows.
     variables
@@ -43,6 +47,8 @@ class FormulaDesign:
     def __init__(self, rows: Rows, residual: bool = False) -> None:
         self.rows = rows
         self.scheme = scheme = Scheme(rows)
+        term = scheme.formula.series
+        self.series = None if term is None else Series.of(term, rows.numbers, rows.labelled)
         checks.check_size(len(rows), scheme.fixed, scheme.varying)
         values = scheme.values(len(rows), rows.numbers, {name: own.codes for name, own in rows.labelled.items()})
 
@@ -57,10 +63,13 @@ class FormulaDesign:
         self.factors = tuple(self._factor(name, groups, values) for name, groups in scheme.group_terms.items())
         self.further = {name: self._further(name, values) for name in scheme.further}
         checks.check_names([*self.coefficients, *(name for own in self.further.values() for name in own.coefficients)])
+        written = () if scheme.formula.is_ungrouped else self.factors
+        if self.series:
+            self.series.check_factors(written)
         for predictor, terms in ({"": scheme.fixed} | scheme.further).items():
-            checks.check_factors([own for own in self.factors if own.predictor == predictor], terms, rows)
+            checks.check_factors([own for own in written if own.predictor == predictor], terms, rows)
         if residual:
-            checks.check_residual(self.outcome, self.main_factors, len(self.coefficients))
+            checks.check_residual(self.outcome, [own for own in written if not own.predictor], len(self.coefficients))
         nesting = checks.nesting_notes([self.groupings[own.name] for own in self.main_factors], rows)
         self.notes = (*rows.notes, *scheme.describe(), *filter(None, self._dropped_notes), *nesting)
 
@@ -91,7 +100,12 @@ class FormulaDesign:
             columns.append(reduced.columns)
             self._dropped_notes.append(reduced.note)
         self.scheme.varying[name] = terms
-        return Factor(name, found[order], codes, np.hstack(columns), coding.names(terms, "1"), tuple(blocks))
+        factor = Factor(name, found[order], codes, np.hstack(columns), coding.names(terms, "1"), tuple(blocks))
+        if name not in self.rows.relations:
+            return factor
+        checks.check_related(factor, self.rows.relations[name].kind, name in self.scheme.categories)
+        relation = self.rows.relations[name].in_order(factor.labels)
+        return replace(factor, labels=relation.labels, relation=relation)
 
     def _labelled(self, factor: str) -> list[tuple[np.ndarray, pd.Index]]:
         return [self.rows.labelled[name] for name in self.groupings[factor]]

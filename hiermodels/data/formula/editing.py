@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hiermodels.data.formula import syntax
 from hiermodels.data.formula.functions import Variable
+from hiermodels.data.formula.series import US
 from hiermodels.data.formula.syntax import Node, quote
 from hiermodels.data.formula.terms import expand
 from hiermodels.data.query import SCALES
@@ -22,6 +23,23 @@ def _with_last(formula: str, term: str) -> str:
 
 def with_intercepts(formula: str, group: Sequence[str]) -> str:
     return _with_last(formula, f"(1 | {':'.join(map(quote, group))})")
+
+
+def with_series(formula: str, kind: str, time: str, subject: Sequence[str]) -> str:
+    """In place of any such term. Since us() covers all of a subject's own effects, it replaces their terms too."""
+    parsed, term = expand(formula), f"{kind}({quote(time)} | {':'.join(map(quote, subject))})"
+    spans = [(parsed.series.node.start, parsed.series.node.end)] if parsed.series else []
+    for own in parsed.groups if kind == US and not parsed.is_ungrouped else ():
+        if set(own.columns) == set(subject):
+            span = formula.rindex("(", 0, own.node.start), formula.index(")", own.node.end) + 1
+            outer = [other for other in parsed.groups if other.node is own.node and other is not own]
+            spans.append(span)
+            term = "".join(f"({own.node.parts[0].text} | {':'.join(map(quote, x.columns))}) + " for x in outer) + term
+    if not spans:
+        return _with_last(formula, term)
+    for start, end in sorted(spans)[:0:-1]:
+        formula = formula[:start].rstrip().removesuffix("+").rstrip() + formula[end:]
+    return formula[: min(spans)[0]] + term + formula[min(spans)[1] :]
 
 
 def with_further(formula: str, predicted: str, terms: Sequence[str]) -> str:

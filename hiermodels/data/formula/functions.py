@@ -46,6 +46,11 @@ _CODINGS = {"Sum": "sum", "sum": "sum", "contr.sum": "sum", "Treatment": "treatm
 _TRUTH = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
 _INSTEAD = {
     "cbind": "It goes alone before '~', as cbind(successes, failures).",
+    **dict.fromkeys(("ar1", "us"), "It is added by itself, in the first formula, as in y ~ x + ar1(day | subject)."),
+    **dict.fromkeys(("ar", "corAR1", "corCAR1", "ou"), "For serial correlation, write ar1(day | subject)."),
+    **dict.fromkeys(("unstr", "corSymm"), "For an unstructured covariance, write us(visit | subject)."),
+    **dict.fromkeys(("cs", "corCompSymm"), "For compound symmetry, write (1 | subject)."),
+    **dict.fromkeys(("car", "gr"), "Write (1 | group), and give neighbours= or similarity=."),
     "s": "For a smooth curve, write ns(x, df=4).",
     "relevel": "To choose the reference, write C(x, reference='level').",
 }

@@ -10,7 +10,7 @@ import pandas as pd
 from hiermodels.data import dates, labels
 from hiermodels.data.categories import is_category, level_order, refuse_stray_spellings
 from hiermodels.data.dataset import COUNT, NOT_OFFERED, NUMBER, TIME, Dataset, Kind, RowRule, Rules, collect
-from hiermodels.data.formula import group_means, outcomes, trials
+from hiermodels.data.formula import group_means, outcomes, series, trials
 from hiermodels.data.formula.functions import Memory, Variable, evaluate
 from hiermodels.data.formula.rows import Rows
 from hiermodels.data.formula.syntax import quote
@@ -89,7 +89,13 @@ def read(
     }
     for name in (own.name for own in numeric if own.function == "column" and kinds[own.name] is NUMBER):
         kinds[name] = replace(NUMBER, expected=f"{NUMBER.expected}; for categories, write C({quote(name)})")
-    label_columns = list(dict.fromkeys(categories + parsed.grouping_columns))
+    term, visits = parsed.series, []
+    if term and term.kind == series.US:
+        visits = [term.time]
+    elif term and term.time not in kinds:
+        kind, advice = kind_of(table, term.time), "; ar1() needs times, and us() takes named visits"
+        kinds[term.time] = replace(kind, expected=kind.expected + advice)
+    label_columns = list(dict.fromkeys(categories + parsed.grouping_columns + visits))
     complete = _complete(table, kinds, label_columns)
 
     def all_rules(numbers: Mapping[str, np.ndarray]) -> Iterator[RowRule]:
@@ -110,11 +116,14 @@ def read(
 
     checked = check_cells(table, kinds, label_columns, kept_rules, missing)
     table = table if complete.all() else table.take(np.flatnonzero(complete))
-    for name in (name for name in categories if not spelled(name, declared)):
+    for name in (name for name in categories + visits if not spelled(name, declared)):
         refuse_stray_spellings(table, name)
     labelled = {name: _labelled(table, name, shortened=len(table) < given_rows) for name in label_columns}
     notes += [note for name in label_columns for note in labels.doubts(labelled[name].labels)]
     numbers, given_roles = dict(checked.values), dict(role_columns)
+    if term:
+        times = labelled[term.time].codes if visits else numbers[term.time]
+        series.refuse_repeats(term, table, [*(labelled[name].codes for name in term.columns), times])
     if size := trials.column(parsed, role_columns, wanted):
         given_roles["trials"] = size
         numbers |= {} if size in numbers else {size: trials.added_up(parsed, role_columns, numbers)}
@@ -180,6 +189,7 @@ def _bare_categories(table: Table, formula: Formula, categorical: Sequence[Any])
     variables = [own for own in formula.variables_read if own.name not in formula.means]
     bare = [own.name for own in variables if own.function == "column"]
     known = bare + [own.name for own in variables if own.function == "category"] + formula.grouping_columns
+    known += [formula.series.time] if formula.series else []
     declared = []
     for name in categorical:
         declared.append(spelled(name, known))

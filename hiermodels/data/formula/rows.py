@@ -1,7 +1,7 @@
 """What a multilevel model keeps of the user's table: the columns that it uses, checked but not transformed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from hiermodels.data.formula import editing, outcomes, trials
 from hiermodels.data.formula.functions import Variable, evaluate
 from hiermodels.data.formula.terms import columns_used, expand
 from hiermodels.data.predictors import Labelled
+from hiermodels.data.relations import NEIGHBOURS, Relation
 from hiermodels.errors import DataError
 
 _KEYWORDS = {"risk": "expected", "precision": "weights"}
@@ -32,6 +33,7 @@ class Rows:
         dated: The numbers that were given as dates.
         notes: What was dropped or doubted in reading.
         categories: If the outcome was an ordered category: its levels, for which it holds 1, 2, 3 and so on.
+        relations: By grouping column, the map or the matrix that relates its levels.
     """
 
     formula: str
@@ -43,6 +45,7 @@ class Rows:
     dated: tuple[str, ...]
     notes: tuple[str, ...]
     categories: tuple[str, ...] = ()
+    relations: dict[str, Relation] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for array in (*self.numbers.values(), *(column.codes for column in self.labelled.values())):
@@ -83,6 +86,11 @@ class Rows:
         given = {role: name for role, name in self.roles.items() if not (is_derived and role == "trials")}
         return {_KEYWORDS.get(role, role): name for role, name in given.items()}
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The ``arguments``, and an ellipsis for any map or matrix, for a call to offer."""
+        return self.arguments | {own.kind: ... for own in self.relations.values()}
+
     def role(self, role: str) -> np.ndarray | None:
         """The values of a role such as "trials", or None if it was not given."""
         return self.numbers[self.roles[role]] if role in self.roles else None
@@ -114,7 +122,9 @@ class Rows:
         arrays = {f"numbers_{i}": values for i, values in enumerate(self.numbers.values())}
         for i, (codes, labels) in enumerate(self.labelled.values()):
             arrays[f"codes_{i}"] = codes
-            arrays[f"labels_{i}"] = labels.to_numpy("int64" if labels.dtype.kind == "i" else object)
+            arrays[f"labels_{i}"] = _stored_labels(labels)
+        for i, own in enumerate(self.relations.values()):
+            arrays[f"related_labels_{i}"], arrays[f"related_{i}"] = _stored_labels(own.labels), own.values.ravel()
         lists = {name: list(getattr(self, name)) for name in ("numbers", "labelled", "categorical", "dated", "notes")}
         lists |= {"categories": list(self.categories)} if self.categories else {}
         described = {
@@ -123,7 +133,8 @@ class Rows:
             "roles": dict(self.roles),
             "reference": dict(self.reference),
         }
-        return described | lists, arrays
+        related = {"relations": {name: own.kind for name, own in self.relations.items()}} if self.relations else {}
+        return described | lists | related, arrays
 
     @classmethod
     def from_stored(cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
@@ -134,10 +145,14 @@ class Rows:
             codes, labels = np.array(arrays[f"codes_{i}"], np.int64), np.asarray(arrays[f"labels_{i}"])
             if np.any((codes < 0) | (codes >= len(labels))):
                 raise DataError(f"The saved column {name!r} is damaged: it points to labels that are not there.")
-            labelled[name] = Labelled(codes, pd.Index(labels, dtype="int64" if labels.dtype.kind == "i" else str))
+            labelled[name] = Labelled(codes, _restored_labels(labels))
         if len({len(x) for x in numbers.values()} | {len(own.codes) for own in labelled.values()}) != 1:
             raise DataError("The saved columns are damaged: their lengths differ.")
-        formula = description["formula"]
+        formula, relations = description["formula"], {}
+        for i, (name, kind) in enumerate(description.get("relations", {}).items()):
+            known = _restored_labels(np.asarray(arrays[f"related_labels_{i}"]))
+            values = np.reshape(arrays[f"related_{i}"], (-1, 2 if kind == NEIGHBOURS else len(known)))
+            relations[name] = Relation(kind, known, values)
         return cls(
             formula=formula if "grammar" in description else editing.from_first_grammar(formula),
             numbers=numbers,
@@ -148,4 +163,13 @@ class Rows:
             dated=tuple(description["dated"]),
             notes=tuple(description["notes"]),
             categories=tuple(description.get("categories", ())),
+            relations=relations,
         )
+
+
+def _stored_labels(labels: pd.Index) -> np.ndarray:
+    return labels.to_numpy("int64" if labels.dtype.kind == "i" else object)
+
+
+def _restored_labels(labels: np.ndarray) -> pd.Index:
+    return pd.Index(labels, dtype="int64" if labels.dtype.kind == "i" else str)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from hiermodels.data.formula import group_means, limits, syntax
+from hiermodels.data.formula import group_means, limits, series, syntax
 from hiermodels.data.formula.functions import Variable, variable
+from hiermodels.data.formula.series import SeriesTerm
 from hiermodels.data.formula.syntax import Node, quote
 from hiermodels.data.query import SCALES, ZERO
 from hiermodels.errors import DataError
@@ -49,6 +50,7 @@ class Formula:
         means: Each group_mean(), by the name of the column that stands for it.
         event: Under Surv(time, event), what is 1 for an event and 0 for a time that is censored on the right.
         further: The formulas after the semicolons, by what they predict. That of a scale comes first.
+        series: Any ar1() or us(). If there is no group term beside it, ``groups`` has one that stands for its subjects.
     """
 
     outcome: Variable
@@ -60,6 +62,11 @@ class Formula:
     groups: tuple[GroupTerm, ...]
     event: Variable | None = None
     further: dict[str, "Formula"] = field(default_factory=dict)
+    series: SeriesTerm | None = None
+
+    @property
+    def is_ungrouped(self) -> bool:
+        return self.series is not None and self.groups[0].node is self.series.node
 
     @property
     def predictors(self) -> list[Variable]:
@@ -80,7 +87,8 @@ class Formula:
     @property
     def grouping_columns(self) -> list[str]:
         groups = [group for own in (self, *self.further.values()) for group in own.groups]
-        return list(dict.fromkeys(name for group in groups for name in group.columns))
+        subjects = self.series.columns if self.series else ()
+        return list(dict.fromkeys([*(name for group in groups for name in group.columns), *subjects]))
 
     @property
     def factors(self) -> list[list[GroupTerm]]:
@@ -95,6 +103,7 @@ def columns_used(formula: str) -> list[str]:
     """Every column that a formula names, the outcome first."""
     parsed = expand(formula)
     names = [name for own in parsed.variables_read for name in own.columns if name not in parsed.means]
+    names += [parsed.series.time] if parsed.series else []
     return list(dict.fromkeys(parsed.outcome_columns + names + parsed.grouping_columns))
 
 
@@ -115,11 +124,15 @@ def _expand(text: str) -> Formula:
     outcomes = [_outcome(part.unwrapped()) for part in (left.parts if pair else [left])]
     is_factor = outcomes[0].function == "category"
     outcome = variable(outcomes[0].argument) if is_factor else outcomes[0]
-    formula = Formula(
-        outcome, outcomes[1] if pair == "cbind" else None, is_factor, means, *_side(right, means, algebra)
-    )
+    residuals = [node for sign, node in _summands(right) if sign == "+" and series.is_series(node)]
+    for node in residuals[1:]:
+        raise node.error("A model has one term for its residuals. Keep one ar1() or us().")
+    term = series.parse(residuals[0]) if residuals else None
+    fixed, offsets, groups = _side(right, means, algebra, term)
+    groups = groups or ((GroupTerm(((),), term.columns, True, term.node),) if term else ())
+    formula = Formula(outcome, outcomes[1] if pair == "cbind" else None, is_factor, means, fixed, offsets, groups)
     further = _further(formula, others, algebra)
-    formula, groups = replace(formula, event=outcomes[1] if pair == "Surv" else None, further=further), formula.groups
+    formula = replace(formula, event=outcomes[1] if pair == "Surv" else None, further=further, series=term)
     if not groups:
         raise DataError(
             "The formula has no group term. Add one, such as + (1 | school), for the column that groups the rows. "
@@ -137,7 +150,7 @@ def _expand(text: str) -> Formula:
 
 
 def _side(
-    right: Node, means: dict[str, group_means.GroupMean], algebra: "_Algebra"
+    right: Node, means: dict[str, group_means.GroupMean], algebra: "_Algebra", residuals: SeriesTerm | None = None
 ) -> tuple[tuple[Term, ...], tuple[Variable, ...], tuple[GroupTerm, ...]]:
     """The fixed terms, the offsets and the group terms."""
     if right.kind == "bar":
@@ -149,7 +162,7 @@ def _side(
             offsets.append(variable(node))
         elif sign == "+" and node.kind == "bar":
             bars.append(node)
-        else:
+        elif not (residuals and node.start == residuals.node.start and series.is_series(node)):
             plain.append((sign, node))
     fixed = algebra.model(plain)
     return fixed, tuple(dict.fromkeys(offsets)), tuple(group for bar in bars for group in _group_terms(bar, algebra))

@@ -178,13 +178,18 @@ class BlockStructure:
         for own in rows:
             columns = np.repeat(keys, np.diff(own.indptr)) * self.width + own.indices
             keyed.append(sparse.csr_array((own.data, columns, own.indptr), (len(keys), len(first) * self.width)).T)
-        stops, patterns = (self.parents[first] + 1) * self.stages[0].entries, products.pattern[first]
+        # An entry goes straight to the block that eliminates its row, where it merges with those of other levels.
+        blocks, stops, patterns = self.parents[first], [], products.pattern[first]
+        for stage in self.stages:
+            stops.append(stage.start + (blocks + 1) * stage.entries)
+            blocks = stage.parents[blocks]
+        stage_of = np.repeat(range(len(stops)), [*(stage.pivots for stage in self.stages[:-1]), len(self.last)])
         parts = []
         for a, b in zip(*np.triu_indices(size), strict=True):
             sums = sparse.coo_array(keyed[a] @ rows[b] + keyed[b] @ rows[a] if a < b else keyed[a] @ rows[a])
             upper = sums.row % self.width <= sums.col
             key, row = np.divmod(sums.row[upper], self.width)
-            where = stops[key] - self._from_end(row, sums.col[upper]), patterns[key]
+            where = np.array(stops)[stage_of[row], key] - self._from_end(row, sums.col[upper]), patterns[key]
             parts.append(sparse.csr_array((sums.data[upper], where), (self.size, len(products.pattern_counts))))
         return parts
 

@@ -11,9 +11,9 @@ from hiermodels.engines.gaussian import leave_out
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.integrator import COEFFICIENTS, SCALE, SHARED, GaussianIntegrator
 from hiermodels.engines.gaussian.posterior import SharedPosterior
+from hiermodels.engines.gaussian.products import Spreads
 from hiermodels.engines.gaussian.queries import StandardQuery
 from hiermodels.engines.gaussian.sampled import PartlySampled
-from hiermodels.engines.gaussian.solver import Spreads
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Normal, normal_chance
 from hiermodels.parameters import Points, take
@@ -57,9 +57,12 @@ class GaussianConditional(Conditional):
                 posterior = self.integrator.posterior(own)
                 yield part, _AtPoints(self.integrator.spreads(own), posterior.shared(), posterior)
 
+    def _standard(self, query: Query) -> StandardQuery:
+        return StandardQuery(self.products, query)
+
     def _pieces(self, query: Query, cost: int) -> list[tuple[slice, StandardQuery]]:
         """In runs of rows, for work of ``cost`` values a row."""
-        return [(rows, StandardQuery(self.products, query[rows])) for rows in arrays.chunks(len(query), cost)]
+        return [(rows, self._standard(query[rows])) for rows in arrays.chunks(len(query), cost)]
 
     def _moments(self, points: Points, query: Query) -> np.ndarray:
         found, width = np.empty((2, len(points["free"]), len(query))), self._structure(points).width
@@ -78,7 +81,7 @@ class GaussianConditional(Conditional):
         return normal_chance(mean, variance, cut, below)
 
     def draw(self, points: Points, query: Query, rng: np.random.Generator) -> np.ndarray:
-        points, rows = self.integrator.draw_integrated(points, rng), StandardQuery(self.products, query)
+        points, rows = self.integrator.draw_integrated(points, rng), self._standard(query)
         found = np.empty((len(points["free"]), len(query)))
         for part, (spreads, shared, _) in self._given(points, len(query)):
             found[part] = rows.draw(spreads, shared, rng, self.classic_draws).T

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from hiermodels.data.formula.series import Series
+from hiermodels.data.regression import Regression
 from hiermodels.engines.gaussian.row_products import RowProducts
 from hiermodels.errors import DataError
 
@@ -35,6 +37,32 @@ def residual_sd(products: RowProducts) -> float | None:
         "one value for each group, keep one row for each and drop that group's term; if their errors are known, "
         "give variance= or se=."
     )
+
+
+def rough_covariance(regression: Regression, series: Series) -> np.ndarray:
+    """Under us, from each visit's own least squares. A visit whose rows that fits exactly is refused."""
+    outcome = regression.outcome - (0.0 if regression.offset is None else regression.offset)
+    (scores, seen), sds = np.zeros((2, len(series.subjects.labels), len(series.visits))), []
+    for position, visit in enumerate(series.visits.tolist()):
+        rows = np.flatnonzero(series.times == position)
+        columns = regression.columns[rows] / (np.abs(regression.columns[rows]).max(axis=0, initial=0) + 1e-300)
+        fit, _, rank, _ = np.linalg.lstsq(columns, outcome[rows])
+        residuals, freedom = outcome[rows] - columns @ fit, len(rows) - rank
+        sds.append(np.linalg.norm(residuals) / np.sqrt(freedom) if freedom > 1 else outcome.std())
+        if sds[-1] <= 1e-8 * outcome.std() + 1e-14 * np.abs(outcome[rows]).max():
+            raise DataError(
+                f"At {series.term.time} {visit!r} the coefficients fit the outcome exactly, so its sigma would be "
+                "zero. If that is the baseline, leave its rows out, and keep the baseline as a covariate."
+            )
+        scores[series.subjects.codes[rows], position], seen[series.subjects.codes[rows], position] = (
+            residuals / sds[-1],
+            1,
+        )
+    correlation = scores.T @ scores / (seen.T @ seen + 1)
+    np.fill_diagonal(correlation, 1)
+    # Correlations from different subjects need not hold together.
+    sizes, axes = np.linalg.eigh(correlation)
+    return np.outer(sds, sds) * ((axes * np.maximum(sizes, 0.02)) @ axes.T)
 
 
 def _sizes(products: RowProducts) -> np.ndarray:

@@ -12,8 +12,8 @@ from hiermodels.engines.base import Integrator
 from hiermodels.engines.gaussian import estimate, kernel_inputs
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.posterior import SharedPosterior
-from hiermodels.engines.gaussian.products import CrossProducts
-from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
+from hiermodels.engines.gaussian.products import CrossProducts, Spreads
+from hiermodels.engines.gaussian.solver import BlockCholesky, Solver
 from hiermodels.errors import listing
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Normal
@@ -182,8 +182,11 @@ class GaussianIntegrator(Integrator):
         standard = self.products.standard_coefficients(coefficients * self._scales)
         return self._with_coefficients(points, standard) | {MEANS: coefficients}
 
+    def _estimates(self) -> tuple[Points, np.ndarray]:
+        return estimate.maximum_likelihood(self.integrating_solver, self.population)
+
     def maximum_likelihood(self, with_errors: bool = False) -> Points:
-        values, coefficients = estimate.maximum_likelihood(self.integrating_solver, self.population)
+        values, coefficients = self._estimates()
         if with_errors:
             return self.points(values)
         return self._with_coefficients(self.derive(values), self.products.standard_coefficients(coefficients))

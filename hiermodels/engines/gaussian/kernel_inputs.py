@@ -48,7 +48,7 @@ def _common(structure: BlockStructure, population: CorrelatedNormal) -> dict[str
     units = (products.unit**2, 1.0) if products.has_sigma else (1.0, 1 / products.unit)
     return {
         "constants": np.array([*units, products.row_count + sum(term.total for term in others)]),
-        "places": np.array(places, float),
+        "places": np.array(places, float).reshape(-1, 4),
         "stages": np.array([(s.pivots, s.width, s.start, len(s.parents)) for s in structure.stages], float),
         "parents": np.concatenate([stage.parents for stage in structure.stages], dtype=float),
     }

@@ -18,7 +18,7 @@ from scipy import special
 
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.posterior import SharedPosterior
-from hiermodels.engines.gaussian.solver import Spreads
+from hiermodels.engines.gaussian.products import Spreads
 from hiermodels.engines.gaussian.stacks import (
     apply,
     at_levels,

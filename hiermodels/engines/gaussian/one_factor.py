@@ -19,7 +19,7 @@ from hiermodels.maths.compress import LOG_NODES, LOG_PANEL_WIDTH, Panels
 
 
 def applies(products: CrossProducts) -> bool:
-    return not products.others and products.largest.size <= 2
+    return products.is_plain and not products.others and products.largest.size <= 2
 
 
 class NodeSums:

@@ -14,7 +14,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from hiermodels.engines.gaussian.stacks import summary_precision
 from hiermodels.maths import arrays
+
+
+class Spreads(NamedTuple):
+    """In standard units: each factor's Λ, with shape (effects, effects, 1, points), and the rows' precision 1/σ².
+
+    Under ar1, ``correlation`` is that of rows one median gap apart.
+    """
+
+    choleskys: dict[str, np.ndarray]
+    weight: np.ndarray
+    correlation: np.ndarray | float = 0.0
 
 
 class FactorEffects(NamedTuple):
@@ -33,13 +45,6 @@ class FactorEffects(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + self.total)
-
-
-def level_columns(levels: np.ndarray, weights: np.ndarray, start: int, width: int) -> sparse.csr_array:
-    """A sparse matrix with each row's weights in the columns of its level."""
-    rows, size = weights.shape
-    columns = start + levels[:, None] * size + np.arange(size)
-    return sparse.csr_array((weights.flatten(), columns.ravel(), size * np.arange(rows + 1)), shape=(rows, width))
 
 
 class LevelProducts(NamedTuple):
@@ -90,6 +95,12 @@ class CrossProducts(ABC):
     remainder: np.ndarray
     effect_summaries: sparse.csr_array
     effect_products: sparse.csr_array
+    is_plain = True
+    """Whether the largest factor is a true one, and does not stand for correlated residuals."""
+
+    def precisions(self, spreads: Spreads) -> tuple[np.ndarray, np.ndarray]:
+        """For each pattern, that of the summary rows with the level's effects integrated out, and a log determinant."""
+        return summary_precision(self.triangles, spreads.choleskys[self.largest.name], spreads.weight)
 
     def _find_patterns(self, triangles: np.ndarray, *keys: np.ndarray) -> None:
         """Levels with equal ``keys`` share one R."""

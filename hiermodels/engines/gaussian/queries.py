@@ -14,10 +14,10 @@ from hiermodels.data.query import Pick, Query
 from hiermodels.engines.gaussian import one_factor, stacks
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.posterior import BlockWeights, SharedPosterior
-from hiermodels.engines.gaussian.products import CrossProducts, level_columns
-from hiermodels.engines.gaussian.solver import Spreads
+from hiermodels.engines.gaussian.products import CrossProducts, Spreads
 from hiermodels.engines.gaussian.stacks import apply, at_levels, inner, squared_length, transposed
 from hiermodels.engines.statistics import shared_levels
+from hiermodels.maths.matrices import level_columns
 
 
 class StandardQuery:

@@ -4,7 +4,7 @@ The outcome is its residual from least squares, over ``unit``. The coefficients'
 columns are in its population's basis, and each row is divided by its known sd, or by its multiple of sigma.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import pi
 
@@ -12,8 +12,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from hiermodels.data.regression import INTERCEPT, Factor, Regression
-from hiermodels.engines.gaussian.products import CrossProducts, FactorEffects, LevelProducts, level_columns
+from hiermodels.engines.gaussian.products import CrossProducts, FactorEffects, LevelProducts
 from hiermodels.maths import arrays
+from hiermodels.maths.matrices import level_columns
 from hiermodels.priors import Flat, Normal, Prior
 
 
@@ -28,7 +29,7 @@ class RowProducts(CrossProducts):
     def __init__(self, regression: Regression, bases: Mapping[str, np.ndarray], priors: Mapping[str, Prior]) -> None:
         self.regression, self.bases, self.has_sigma = regression, bases, regression.known_variances is None
         self._standardise(priors)
-        largest, *others = sorted(regression.factors, key=lambda factor: -len(factor.labels))
+        largest, *others = self._by_size(regression.factors)
         self.largest, self.others, self.effect_count = _effects_of(largest, 0), [], 0
         for factor in others:
             self.others.append(_effects_of(factor, self.effect_count))
@@ -52,14 +53,21 @@ class RowProducts(CrossProducts):
         self.remainder = np.vstack([self.effect_columns.T @ remainder, remainder.T @ remainder])
         self.effect_products = sparse.csr_array(self.effect_columns.T @ self.effect_columns)
 
+    def _by_size(self, factors: Sequence[Factor]) -> list[Factor]:
+        return sorted(factors, key=lambda factor: -len(factor.labels))
+
+    def _is_mixed(self, columns: np.ndarray) -> np.ndarray:
+        """Which coefficients' columns are centred and made orthogonal. Any others are only scaled."""
+        return np.ones(columns.shape[1], bool)
+
     def _standardise(self, priors: Mapping[str, Prior]) -> None:
         regression, count = self.regression, len(self.regression.coefficients)
         outcome = regression.outcome - (0.0 if regression.offset is None else regression.offset)
         table = np.column_stack([regression.columns, outcome])
         # Each row of ``restore`` gives one of the user's coefficients from (centred coefficients, −1).
-        restore = np.eye(count, count + 1)
+        restore, mixed = np.eye(count, count + 1), self._is_mixed(regression.columns)
         if INTERCEPT in regression.coefficients:
-            restore[0, 1:] = -table[:, 1:].mean(axis=0)
+            restore[0, 1:] = -table[:, 1:].mean(axis=0) * np.append(mixed[1:], True)
             table[:, 1:] += restore[0, 1:]
         sds = np.ones(len(table)) if regression.size is None else np.sqrt(regression.size)
         rough_sigma = (table[:, -1].std() or 1) / regression.typical_sd
@@ -79,6 +87,10 @@ class RowProducts(CrossProducts):
         triangle = np.linalg.qr(np.vstack([prior_rows, *blocks]), mode="r")[:count]
         inverse = linalg.solve_triangular(triangle[:, :count], np.eye(count))
         fit = np.append(inverse @ triangle[:, -1], -1)
+        if not mixed.all():
+            inverse = np.diag(1 / np.linalg.norm(triangle[:, :count], axis=0))
+            own = np.linalg.qr(triangle[:, :count][:, mixed], mode="r")
+            inverse[np.ix_(mixed, mixed)] = linalg.solve_triangular(own, np.eye(len(own)))
         residuals = table @ fit * (rough_sigma if self.has_sigma else sds)
         self.unit = float(np.sqrt(np.mean(residuals**2) + (0 if self.has_sigma else np.mean(sds**2))) or 1)
         self.row_scale = (1 if self.has_sigma else self.unit) / sds
@@ -92,8 +104,12 @@ class RowProducts(CrossProducts):
     def _scaled(self, factor: Factor) -> np.ndarray:
         return factor.columns @ self.bases[factor.name] * self.row_scale[:, None]
 
+    @property
+    def _flat_priors(self) -> dict[str, Prior]:
+        return dict.fromkeys(self.regression.coefficients, Flat())
+
     def without_priors(self) -> "RowProducts":
-        return RowProducts(self.regression, self.bases, dict.fromkeys(self.regression.coefficients, Flat()))
+        return type(self)(self.regression, self.bases, self._flat_priors)
 
     # Single levels
 

@@ -22,15 +22,14 @@ from hiermodels.data.query import Query
 from hiermodels.engines.gaussian import kernel_inputs
 from hiermodels.engines.gaussian.blocks import BlockStructure, check_integrable
 from hiermodels.engines.gaussian.integrator import COEFFICIENTS, GaussianIntegrator
-from hiermodels.engines.gaussian.products import FactorEffects
-from hiermodels.engines.gaussian.solver import BlockCholesky, Solver, Spreads
+from hiermodels.engines.gaussian.products import FactorEffects, Spreads
+from hiermodels.engines.gaussian.solver import BlockCholesky, Solver
 from hiermodels.engines.gaussian.stacks import (
     apply,
     identity_like,
     inverse_cholesky,
     posterior_scale,
     product,
-    summary_precision,
     transposed,
 )
 from hiermodels.maths import arrays, newton
@@ -179,7 +178,7 @@ class PartlySampled(GaussianIntegrator):
     def _own_information(self, spreads: Spreads) -> list[np.ndarray]:
         """H: each level's block of the cross-products, once the largest factor is integrated out."""
         products, largest = self.products, self.products.largest
-        precision = summary_precision(products.triangles, spreads.choleskys[largest.name], spreads.weight)[0]
+        precision = products.precisions(spreads)[0]
         absorbed = (identity_like(precision) - precision / spreads.weight)[:, :, products.pattern, 0]
         positions = np.arange(largest.levels + 1)
         absorbing = sparse.bsr_array((absorbed.transpose(2, 0, 1), positions[:-1], positions)).tocsr()
@@ -198,8 +197,7 @@ class PartlySampled(GaussianIntegrator):
         information = self._own_information(spreads)
         plain = LevelWhitening(information, [0 * own[0] for own in information], np.empty((0, count)), np.empty(0))
         levels = self._levels(plain, spreads)
-        precision = summary_precision(products.triangles, spreads.choleskys[products.largest.name], spreads.weight)[0]
-        precision = precision[:, :, products.pattern]
+        precision = products.precisions(spreads)[0][:, :, products.pattern]
 
         def gradient(z: np.ndarray) -> np.ndarray:
             """Of minus the log posterior in z, with everything else integrated out. It is linear in z."""

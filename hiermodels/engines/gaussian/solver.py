@@ -8,7 +8,6 @@ Stacks of small matrices have their matrix axes first, then levels, then points.
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,15 +15,9 @@ from scipy import sparse
 from hiermodels.engines.gaussian import one_factor, stacks
 from hiermodels.engines.gaussian.blocks import BlockStructure, triangle
 from hiermodels.engines.gaussian.posterior import SharedPosterior
-from hiermodels.engines.gaussian.stacks import apply, invert_lower, product, summary_precision, transposed
+from hiermodels.engines.gaussian.products import Spreads
+from hiermodels.engines.gaussian.stacks import apply, invert_lower, product, transposed
 from hiermodels.maths import arrays
-
-
-class Spreads(NamedTuple):
-    """In standard units: each factor's Λ, with shape (effects, effects, 1, points), and the rows' precision 1/σ²."""
-
-    choleskys: dict[str, np.ndarray]
-    weight: np.ndarray
 
 
 def _unpacking(width: int, rows: int) -> np.ndarray:
@@ -59,11 +52,11 @@ class Solver:
     def assemble(self, spreads: Spreads) -> tuple[np.ndarray, np.ndarray]:
         """With the largest factor integrated out: the blocks (entries, points), and its log determinant."""
         products, weight = self.products, spreads.weight
-        cholesky, constants = spreads.choleskys[products.largest.name], np.array([weight, np.ones(len(weight))])
+        constants = np.array([weight, np.ones(len(weight))])
         if self.node_sums:
-            block, log_determinant = self.node_sums.evaluate(cholesky, weight)
+            block, log_determinant = self.node_sums.evaluate(spreads.choleskys[products.largest.name], weight)
             return block + self.structure.fixed_parts @ constants, log_determinant
-        precision, logs = summary_precision(products.triangles, cholesky, weight)
+        precision, logs = products.precisions(spreads)
         upper = [precision[a, b] for a in range(len(precision)) for b in range(a, len(precision))]
         return self._assembly @ np.vstack([*upper, constants]), products.pattern_counts @ logs
 
@@ -97,7 +90,7 @@ class BlockCholesky:
     def _subtract_sampled(self, blocks: np.ndarray, sampled: np.ndarray) -> None:
         """Take the sampled effects off the outcome, which changes only its entries in the blocks."""
         largest, weight = self.products.largest, self.spreads.weight
-        precision = summary_precision(self.products.triangles, self.spreads.choleskys[largest.name], weight)[0]
+        precision = self.products.precisions(self.spreads)[0]
         cuts = [largest.total, largest.total + len(self.structure.integrated)]
         shift, cross, own = np.split(self.structure.coupling @ sampled, cuts)
         stacked = transposed(shift.reshape(largest.levels, largest.size, -1))

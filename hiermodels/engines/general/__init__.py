@@ -6,6 +6,7 @@ density. ``quadrature.py`` integrates a level's effects out, for empirical Bayes
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from hiermodels.families.continuous import LocationScale
 from hiermodels.families.ordinal import Ordinal
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
 from hiermodels.populations import correlated
+from hiermodels.populations.related import RelatedNormal
 from hiermodels.populations.shapes import Shape
 
 __all__ = ["GeneralConditional", "GeneralIntegrator", "build", "has_no_mixed_level", "separated"]
@@ -56,7 +58,8 @@ def _sizes(regression: Regression, family: Family) -> tuple[float, float]:
     outcome = (regression.outcome - (0.0 if regression.offset is None else regression.offset))[below | above]
     if len(outcome) < 2 or not np.ptp(outcome):
         raise DataError("The outcome is the same in every row, so there is no variation to model.")
-    sd = float(outcome.std(ddof=1))
+    known = regression.size.mean() if family.variant.has_known_errors and regression.size is not None else 0
+    sd = float(np.sqrt(outcome.var(ddof=1) + known))
     return float(
         np.ptp(np.quantile(outcome, [0.16, 0.84])) / 2 or sd
     ), COEFFICIENT_SCALE * sd if family.has_scaled_priors else 1.0
@@ -103,6 +106,15 @@ def _check_proper(layout: TermLayout, sampled: Mapping[str, priors.Prior]) -> No
         raise ImproperPosteriorError(f"{reason}, so a flat prior leaves no posterior. Use priors={{{cure}}}.")
 
 
+def _traded(layout: TermLayout, sampled: list[str]) -> tuple[int, ...]:
+    """``Parameters.traded``, where related levels have about one row each."""
+    factor = layout.largest.factor
+    if not (factor.relation and layout.family.scale) or len(factor.codes) > 1.2 * (factor.codes.max() + 1):
+        return ()
+    names = factor.spread_name(factor.effects.index("1")), correlated.share_name(factor), layout.own_names[0]
+    return tuple(map(sampled.index, names))
+
+
 def build(
     regression: Regression, family: Family, given_priors: Mapping[str, priors.Prior], shape: Shape
 ) -> tuple[GeneralIntegrator, GeneralConditional]:
@@ -121,11 +133,12 @@ def build(
                 f"{name!r} needs a proper prior. Leave the default, or use Normal or StudentT."
             )
     unit, scale = _sizes(regression, family)
-    population = correlated.CorrelatedNormal(regression.factors, scale, given)
+    is_related = any(factor.relation for factor in regression.factors)
+    population = (RelatedNormal if is_related else correlated.CorrelatedNormal)(regression.factors, scale, given)
     population.count_in(unit)
-    defaults = family.priors | (
-        {str(family.scale): priors.Exponential(regression.typical_sd / scale)} if family.has_scaled_priors else {}
-    )
+    defaults = dict(family.priors)
+    if family.scale and family.has_scaled_priors:
+        defaults[family.scale] = priors.Exponential(regression.typical_sd / scale)
     own_priors = {name: given.get(name, default) for name, default in defaults.items()}
     further = Thresholds(regression, family) if isinstance(family, Ordinal) else Further(regression, given)
     layout = TermLayout(regression, family, population, _coefficient_priors(regression, family, given), further, unit)
@@ -149,6 +162,7 @@ def build(
             *further.names,
         ],
     )
+    parameters = replace(parameters, traded=_traded(layout, list(parameters.sampled)))
     _check_proper(layout, parameters.sampled)
     integrator = GeneralIntegrator(layout, parameters, shape)
     return integrator, GeneralConditional(integrator)

@@ -3,10 +3,12 @@
 A point holds the terms, so the levels of the largest factor are independent. Their effects are the sampler's own draws
 if it made them, and are otherwise drawn from their conditional distributions. To score such a level, its effects are
 integrated out. A level of another factor is scored by a normal stand-in for its rows, made at the point.
+
+A related level is scored given the other levels' effects. Its population is then centred on what they predict.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -39,6 +41,10 @@ def _summer(groups: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray
     return lambda x: (matrix @ x.reshape(len(x), math.prod(x.shape[1:]))).reshape(count, *x.shape[1:])
 
 
+def _intercept(place: Place) -> np.ndarray:
+    return np.equal(place.factor.effects, "1")
+
+
 class GeneralConditional(Conditional):
     has_marginals = False
 
@@ -48,7 +54,7 @@ class GeneralConditional(Conditional):
 
     def _seen_effects(self, place: Place, seen: np.ndarray, points: Points, rng: np.random.Generator) -> np.ndarray:
         if place.first_term >= 0:
-            return place.of(points[TERMS])[:, seen]
+            return place.level_effects(points[TERMS], seen)
         if LEVEL_EFFECTS in points:
             return points[LEVEL_EFFECTS][:, seen]
         if not len(seen):
@@ -65,9 +71,11 @@ class GeneralConditional(Conditional):
             place, (levels, which) = self._places[name], np.unique(pick.levels, return_inverse=True)
             seen, total = levels[levels < place.levels], found.get(place.factor.predictor, found[""])
             effects = self._seen_effects(place, seen, points, rng)
+            if twin := layout.twins.get(name):
+                effects = effects + twin.level_effects(points[TERMS], seen) * _intercept(place)
             if len(seen) < len(levels):
                 unseen = self.shape.draw(rng, (len(total), len(levels) - len(seen), place.effects))
-                effects = np.concatenate([effects, unseen @ place.roots(spreads).mT], axis=1)
+                effects = np.concatenate([effects, unseen @ layout.whole_roots(place, spreads)[:, 0].mT], axis=1)
             for k, weights in enumerate((pick.weights @ layout.population.basis[name]).T):
                 total += effects[:, which, k] * weights
         return found
@@ -87,6 +95,33 @@ class GeneralConditional(Conditional):
         points, eta = self.predictors(points, query, rng)
         return points, self.layout.family.link.inverse(eta)
 
+    def draw_afresh(
+        self, points: Points, query: Query, counts: Mapping[str, int], rng: np.random.Generator
+    ) -> tuple[Points, np.ndarray]:
+        """Related levels keep their places on the map, so their effects are drawn anew within the points."""
+        layout, count = self.layout, len(points[TERMS])
+        points, spreads = points | {TERMS: points[TERMS].copy()}, layout.spreads(points)
+        for name, twin in layout.twins.items():
+            assert twin.dependence is not None
+            place = self._places[name]
+            points[TERMS][:, twin.terms] = twin.roots(spreads)[:, 0] * twin.dependence.draw(count, rng)
+            effects = rng.standard_normal((count, place.levels, place.effects)) @ place.roots(spreads).mT
+            if place.first_term >= 0:
+                points[TERMS][:, place.terms] = effects.reshape(count, -1)
+            else:
+                points[LEVEL_EFFECTS] = effects
+        return super().draw_afresh(points, query, {**counts, **dict.fromkeys(layout.twins, 0)}, rng)
+
+    def _given_the_rest(
+        self, place: Place, levels: np.ndarray, spreads: np.ndarray, terms: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How far any structured effects are from what the other levels predict, and the roots given those levels."""
+        twin = self.layout.twins.get(place.factor.name)
+        if twin is None or twin.dependence is None:
+            return np.zeros((len(terms), 1)), place.roots(spreads)[:, None]
+        distances, variances = twin.dependence.given_the_rest(terms[:, twin.terms], levels)
+        return distances, self.layout.whole_roots(place, spreads, variances)
+
     def _asked(self, groups: Query) -> tuple[Place, Pick, np.ndarray]:
         """The factor that is asked about, its levels, and the weights on its effects in their basis."""
         place = next(place for place in self.layout.places if place.factor.name in groups.picks)
@@ -103,7 +138,13 @@ class GeneralConditional(Conditional):
             if not self.layout.by_level:
                 terms = terms.copy()
                 terms[:, place.terms] = 0
-            integrand = replace(asked.integrand(spreads, terms), root=place.stacked_roots(spreads))
+            integrand, (distances, roots) = (
+                asked.integrand(spreads, terms),
+                self._given_the_rest(place, levels, spreads, terms),
+            )
+            integrand = replace(integrand, root=roots.transpose(2, 3, 0, 1))
+            if distances.any():
+                integrand = replace(integrand, eta=integrand.eta - self.layout.unit * asked.rows.by_row(distances))
             return quadrature.integrate(integrand, self.shape, depth)
 
         return integrate, len(asked.rows) + (4 if self.shape.freedom == np.inf else 40) * place.effects**2 * len(levels)
@@ -169,7 +210,9 @@ class GeneralConditional(Conditional):
         stand_ins, identity = self._stand_in_maker(place, asked), np.eye(place.effects)
 
         def normal(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
-            (information, score), roots = stand_ins(spreads, terms), place.roots(spreads)[:, None]
+            information, score = stand_ins(spreads, terms)
+            distances, roots = self._given_the_rest(place, asked, spreads, terms)
+            score = score + np.matvec(information, distances[..., None] * _intercept(place))
             covariances = np.linalg.inv(identity + roots.mT @ information @ roots)
             means = np.matvec(covariances @ roots.mT, score)
             # The density of the level's own estimate, which has covariance information⁻¹ + root root'.
@@ -188,7 +231,7 @@ class GeneralConditional(Conditional):
         moments, cost = self._moment_maker(place, pick.levels)
 
         def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
-            own = (weights @ place.roots(spreads))[:, None]
+            own = weights @ self._given_the_rest(place, pick.levels, spreads, terms)[1]
             prior, covariances = np.vecdot(own, own), moments(spreads, terms)[1]
             return (np.where(prior > 0, np.vecdot(own, np.matvec(covariances, own)) / prior, 1),)
 
@@ -216,7 +259,7 @@ class GeneralConditional(Conditional):
 
             def evaluate(spreads: np.ndarray, terms: np.ndarray) -> Arrays:
                 means, covariances, log_predictive = moments(spreads, terms)
-                own = (weights @ place.roots(spreads))[:, None]
+                own = weights @ self._given_the_rest(place, pick.levels, spreads, terms)[1]
                 return log_predictive, *tails.of_normal(means, np.eye(place.effects) - covariances, own, whole)
 
             log_predictive, lower, upper = _in_pieces(evaluate, *at, cost)

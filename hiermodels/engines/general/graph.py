@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from hiermodels.engines import coefficient_priors
 from hiermodels.engines.general import skew, tables, whitening
-from hiermodels.engines.general.layout import TermLayout, log_normal_density
+from hiermodels.engines.general.layout import TermLayout, log_dependent_density, log_normal_density
 from hiermodels.engines.general.level_sums import level_sums
 from hiermodels.engines.general.stand_ins import Located, heavy_tailed_nodes
 from hiermodels.graphs.ops import affine, from_standard_normal
@@ -43,6 +43,7 @@ class DensityGraph:
     def __init__(self, layout: TermLayout, values: Variables, inputs: Variables) -> None:
         self.layout, self.family, self.inputs = layout, layout.family, inputs
         self.own, roots = [values[name] for name in layout.own_names], self._roots(values)
+        self.weight = (inputs["usual_scale"][0] / self.own[0]) ** 2 if layout.follows_scale else 1.0
         self.root: small.Matrix = roots[0] if layout.by_level else []
         joint_roots = roots[1:] if layout.by_level else roots
         if "centre" in inputs:
@@ -55,7 +56,11 @@ class DensityGraph:
         bounds = inputs["term_bounds"].astype("int64")
         for index, root in enumerate(joint_roots):
             effects = [self.terms[bounds[index] + k : bounds[index + 1] : len(root)] for k in range(len(root))]
-            self.log_prior += log_normal_density(root, effects).sum()
+            if layout.joint[index].dependence:
+                squares = (effects[0] * affine(inputs, f"dependence_{index}", effects[0])).sum()
+                self.log_prior += log_dependent_density(root[0][0], squares, bounds[index + 1] - bounds[index])
+            else:
+                self.log_prior += log_normal_density(root, effects).sum()
         distances = affine(inputs, "prior_distances", self.terms)
         self.log_prior += coefficient_priors.of_distances(distances, inputs["prior_freedom"])
         self.further = self._further(slice(bounds[len(joint_roots)], bounds[-1])) if self.family.further else []
@@ -83,7 +88,10 @@ class DensityGraph:
         """``Whitening.terms``, up to a constant in the log Jacobian."""
         inputs = self.inputs
         spreads = pt.stack([*(entry for root in roots for row in root for entry in row), *self.own])
-        precisions = whitening.precisions(self.root, _entries(inputs["noise"], len(self.root)), joint_roots)
+        precisions = whitening.precisions(
+            self.root, _entries(inputs["noise"] / self.weight, len(self.root)), joint_roots
+        )
+        precisions += [self.weight] * self.layout.follows_scale
         matrix = affine(inputs, "matrix", pt.concatenate([pt.atleast_1d(entry) for entry in precisions]))
         drift = affine(inputs, "drift", pt.tanh(affine(inputs, "spread_change", spreads)))
         z = z + affine(inputs, "stretch", affine(inputs, "along_stretch", z)) + drift
@@ -97,7 +105,8 @@ class DensityGraph:
 
     def _stand_ins(self) -> tuple[small.Matrix, small.Vector]:
         effects = len(self.root)
-        return _entries(self.inputs["information"], effects), _parts(affine(self.inputs, "score", self.terms), effects)
+        information, scores = self.inputs["information"], affine(self.inputs, "score", self.terms)
+        return _entries(information * self.weight, effects), _parts(scores * self.weight, effects)
 
     def _sampled_effects(self) -> tuple[small.Vector, Any]:
         """The largest factor's, and the density of their coordinates."""

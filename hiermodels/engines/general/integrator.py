@@ -186,7 +186,7 @@ class GeneralIntegrator(Integrator):
     # The density
 
     def _located(self, spreads: np.ndarray, terms: np.ndarray) -> Located:
-        return Located.at(self.layout.level_roots(spreads), self.stand_ins.information, self.stand_ins.scores(terms))
+        return Located.at(self.layout.level_roots(spreads), *self.stand_ins.at(self.layout, spreads, terms))
 
     def _unknowns(self, values: Points) -> _Unknowns:
         layout, spreads = self.layout, self.layout.spreads(values)
@@ -253,6 +253,11 @@ class GeneralIntegrator(Integrator):
         starts = *(place.first_term for place in layout.joint), layout.joint_effects, layout.main_terms.start
         inputs["term_bounds"] = np.array(starts)
         inputs |= layout.further.cut_points.graph_inputs("cut_points") if layout.family.further else {}
+        for k, place in enumerate(layout.joint):
+            inputs |= (
+                Affine.of(place.dependence.quick_precision).graph_inputs(f"dependence_{k}") if place.dependence else {}
+            )
+        inputs |= {"usual_scale": layout.own(self._middle.point.spreads)[:1]} if layout.follows_scale else {}
         inputs["sds"] = np.concatenate([self.population.sds[place.factor.name] for place in layout.places])
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
 
@@ -343,7 +348,7 @@ class GeneralIntegrator(Integrator):
         def draw(index: int) -> np.ndarray:
             some, own_rng = pieces[index], np.random.default_rng(seeds[index])
             integrand = asked.integrand(spreads[some], terms[some])
-            located = Located.at(integrand.root, stand_ins.information, stand_ins.scores(terms[some]))
+            located = Located.at(integrand.root, *stand_ins.at(asked, spreads[some], terms[some]))
             integrand = replace(integrand, start=np.array(small.solve_transposed(*located)))
             u = quadrature.integrate(integrand, self.shape, DRAWING_DEPTH, own_rng).draw(own_rng)
             return np.stack(small.apply(integrand.root, u), axis=-1)
@@ -359,12 +364,15 @@ class GeneralIntegrator(Integrator):
         effects = named.get(f"effects|{factor.name}")
         if effects is None and all(own is not None and own.shape[1:] == (place.levels,) for own in apart):
             effects = np.moveaxis(np.array(apart), 0, -1)
-        return None if effects is None else effects @ np.linalg.inv(self.population.basis[factor.name]).T
+        if effects is None:
+            return None
+        effects = effects @ np.linalg.inv(self.population.basis[factor.name]).T
+        return place.dependence.unknowns(effects[..., 0]) if place.dependence else effects
 
     def named_free(self, u: np.ndarray) -> dict[str, np.ndarray]:
         """The "coefficients", any "further" ones or thresholds, and for each sampled factor its "effects|name"."""
         at, basis = self._unknowns(self.parameters.constrain(u)), self.population.basis
-        effects = {place.factor.name: place.of(at.terms) for place in self.layout.joint}
+        effects = {place.factor.name: place.level_effects(at.terms) for place in self.layout.joint}
         effects |= {} if at.level_effects is None else {self.layout.largest.factor.name: at.level_effects}
         named = {f"effects|{name}": values @ basis[name].T for name, values in effects.items()}
         further, coefficients = self.layout.reported(at.terms)

@@ -5,10 +5,12 @@ or two effects. The *terms* are all the other unknowns: the other effects, facto
 by level, then those of ``further.py``, and then the coefficients. Effects are in their population's basis, and
 coefficients are for centred and scaled columns. The *spreads* are the entries of every factor's Cholesky factor, row by
 row from the largest, and then the family's own parameters.
+
+The structured part of a related factor is one more factor among the terms: its twin (``populations/related.py``).
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -26,8 +28,10 @@ from hiermodels.families.base import Family
 from hiermodels.maths import arrays, small
 from hiermodels.maths.affine import Affine
 from hiermodels.maths.elementary import log
+from hiermodels.maths.matrices import level_columns
 from hiermodels.parameters import Points
 from hiermodels.populations.correlated import CENTRED, CorrelatedNormal
+from hiermodels.populations.related import Dependence, RelatedNormal, twin_name
 from hiermodels.priors import Prior
 
 TERMS = "[terms]"
@@ -37,13 +41,17 @@ MOST_CROSSED_EFFECTS = 4_000
 
 
 class Place(NamedTuple):
-    """A factor with its levels and effects a level, and where its spreads and terms start (-1 if it has no terms)."""
+    """A factor with its levels and effects a level, and where its spreads and terms start (-1 if it has no terms).
+
+    A twin has a ``dependence``, and its levels are then the unknowns of that.
+    """
 
     factor: Factor
     levels: int
     effects: int
     first_spread: int
     first_term: int
+    dependence: Dependence | None = None
 
     @property
     def terms(self) -> slice:
@@ -61,6 +69,25 @@ class Place(NamedTuple):
     def of(self, terms: np.ndarray) -> np.ndarray:
         """This factor's effects, with last axes (levels, effects)."""
         return terms[..., self.terms].reshape(*terms.shape[:-1], self.levels, self.effects)
+
+    def level_effects(self, terms: np.ndarray, levels: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The same for some levels at several points, where those of a twin are worked out from its unknowns."""
+        if self.dependence is None:
+            return self.of(terms)[:, levels]
+        return self.dependence.effects(terms[:, self.terms], levels)[..., None]
+
+    def log_density(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """Of its effects, at several points."""
+        if self.dependence is None:
+            return log_normal_density(self.stacked_roots(spreads), self.of(terms).transpose(2, 0, 1)).sum(axis=1)
+        unknowns, root = terms[:, self.terms], self.roots(spreads)[:, 0, 0]
+        squares = np.vecdot(unknowns, unknowns @ self.dependence.quick_precision)
+        return log_dependent_density(root, squares, self.levels) + self.dependence.log_determinant / 2
+
+
+def log_dependent_density(root: Any, squares: Any, count: Any) -> Any:
+    """From the unknowns' quadratic form in their precision, without its determinant."""
+    return -squares / (2 * root**2) - count * log((2 * np.pi) ** 0.5 * root)
 
 
 def log_normal_density(root: small.Matrix, effects: small.Vector) -> Any:
@@ -93,6 +120,7 @@ class TermLayout:
     Attributes:
         places: Of every factor, from the largest. ``joint`` are those whose effects are terms.
         by_level: The number of effects of a level that are handled on their own: the largest factor's, or none.
+        twins: By the name of each related factor, the place of its structured part.
         joint_effects, size: How many of the terms are effects, and how many there are in all.
         further_terms, main_terms: Where the rest of them lie.
         to_user: The matrix that takes the main terms to their coefficients.
@@ -112,14 +140,20 @@ class TermLayout:
         self.further, self.unit = further, unit
         self.places: list[Place] = []
         spreads = terms = 0
-        for factor in sorted(regression.factors, key=lambda factor: (bool(factor.predictor), -len(factor.labels))):
-            levels, effects = len(factor.labels), len(factor.effects)
+        factors: list[tuple[Factor, Dependence | None]] = [(factor, None) for factor in regression.factors]
+        factors += population.twins() if isinstance(population, RelatedNormal) else []
+        for factor, dependence in sorted(factors, key=lambda own: (bool(own[0].predictor), -len(own[0].labels))):
+            levels, effects = dependence.size if dependence else len(factor.labels), len(factor.effects)
             is_joint = bool(self.places) or effects > MOST_BY_LEVEL
-            self.places.append(Place(factor, levels, effects, spreads, terms if is_joint else -1))
+            self.places.append(Place(factor, levels, effects, spreads, terms if is_joint else -1, dependence))
             spreads, terms = spreads + effects**2, terms + (levels * effects if is_joint else 0)
         _check_size(self.places)
         self.largest, self.joint = self.places[0], [place for place in self.places if place.first_term >= 0]
         self.by_level = 0 if self.largest.first_term >= 0 else self.largest.effects
+        by_name = {place.factor.name: place for place in self.places}
+        self.twins = {own.name: by_name[twin_name(own.name)] for own in regression.factors if own.relation}
+        # With one row a level, sigma trades against the spread over a wide range, so coordinates must follow it too.
+        self.follows_scale = bool(self.twins and family.scale and not family.discrete and not further.size)
         self.first_own, self.joint_effects = spreads, terms
         self.further_terms, self.size = slice(terms, terms + further.size), terms + further.size + len(priors)
         self.main_terms = slice(self.further_terms.stop, self.size)
@@ -157,12 +191,13 @@ class TermLayout:
     def _effect_columns(self, predictor: str) -> sparse.csr_array:
         """A column for each term before the main ones."""
         source = self.merged.source
-        effects = sparse.csr_array((len(source), self.main_terms.start))
-        for place in (place for place in self.joint if place.factor.predictor == predictor):
-            places = place.first_term + place.factor.codes[source, None] * place.effects + np.arange(place.effects)
-            entries = self.columns(place).ravel(), places.ravel(), place.effects * np.arange(len(source) + 1)
-            effects += sparse.csr_array(entries, effects.shape)
-        return effects
+        blocks = [sparse.csr_array((len(source), own.levels * own.effects)) for own in self.joint]
+        for k, place in enumerate(self.joint):
+            if place.factor.predictor == predictor:
+                width = len(place.factor.labels) * place.effects
+                blocks[k] = level_columns(place.factor.codes[source], self.columns(place), 0, width)
+                blocks[k] = blocks[k] @ place.dependence.basis if place.dependence else blocks[k]
+        return sparse.hstack([*blocks, sparse.csr_array((len(source), self.further.size))], format="csr")
 
     @cached_property
     def predictor(self) -> Affine:
@@ -271,8 +306,29 @@ class TermLayout:
         return of_coefficients + of_shares + log_jacobian + self.log_effect_prior(spreads, terms)
 
     def log_effect_prior(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        parts: Sequence[np.ndarray] = [
-            log_normal_density(place.stacked_roots(spreads), place.of(terms).transpose(2, 0, 1)).sum(axis=1)
-            for place in self.joint
-        ]
-        return sum(parts, np.zeros(len(terms)))
+        return sum((place.log_density(spreads, terms) for place in self.joint), np.zeros(len(terms)))
+
+    def row_weight(self, spreads: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """How much more a row says than it does at the ``usual`` spreads, with shape (points, 1)."""
+        if not self.follows_scale:
+            return np.ones((len(spreads), 1))
+        return (usual[self.first_own] / spreads[:, [self.first_own]]) ** 2
+
+    # Related factors
+
+    def whole_roots(self, place: Place, spreads: np.ndarray, variances: np.ndarray | float = 1.0) -> np.ndarray:
+        """With shape (points, levels or 1, effects, effects). A twin adds these ``variances`` for tau = 1."""
+        roots = place.roots(spreads)[:, None]
+        if (twin := self.twins.get(place.factor.name)) is None:
+            return roots
+        roots, i = roots.repeat(np.size(variances), axis=1), place.factor.effects.index("1")
+        roots[..., i, i] = np.sqrt(roots[..., i, i] ** 2 + twin.roots(spreads)[:, 0] ** 2 * variances)
+        return roots
+
+    def structured_rows(self, points: Points) -> np.ndarray:
+        """What the twins add to the predictor of each of the regression's rows, averaged over the points."""
+        mean = points[TERMS].mean(axis=0, keepdims=True)
+        twins = [(twin, twin.dependence) for twin in self.twins.values() if twin.dependence]
+        return self.unit * np.sum(
+            [own.effects(mean[:, twin.terms])[0, twin.factor.codes] for twin, own in twins], axis=0
+        )

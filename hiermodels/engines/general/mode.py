@@ -56,6 +56,16 @@ def factorise(matrix: sparse.csr_array) -> tuple[Callable[[np.ndarray], np.ndarr
     return found.solve, np.log(np.abs(found.U.diagonal())).sum()
 
 
+def eliminated(matrix: sparse.csr_array, vector: np.ndarray) -> tuple[np.ndarray | sparse.csr_array, np.ndarray]:
+    """What Gaussian elimination leaves of a positive definite matrix, which is an upper triangle, and of a vector."""
+    if _is_dense(matrix):
+        upper = linalg.cholesky(matrix.toarray())
+        pivots = np.diag(upper)
+        return pivots[:, None] * upper, pivots * linalg.solve_triangular(upper, vector, trans="T")
+    found = _in_order(matrix)
+    return sparse.csr_array(found.U), found.U @ found.solve(vector)
+
+
 def normal_draws(precision: sparse.csr_array, count: int, rng: np.random.Generator) -> np.ndarray:
     z = rng.standard_normal((precision.shape[0], count))
     if _is_dense(precision):
@@ -129,7 +139,7 @@ class Local:
         return float(of_data + (layout.log_prior if self.with_priors else layout.log_effect_prior)(*at)[0])
 
     @cached_property
-    def _coefficient_prior(self) -> tuple[np.ndarray, np.ndarray]:
+    def coefficient_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Its gradient, and the precision of the normal prior with that gradient."""
         table = self.layout.coefficient_priors.table[: None if self.with_priors else 0]
         freedom, rows = table[:, 0], table[:, 2:]
@@ -147,7 +157,7 @@ class Local:
 
     @property
     def coefficient_precision(self) -> np.ndarray:
-        return self._coefficient_prior[1]
+        return self.coefficient_prior[1]
 
     @cached_property
     def gradient(self) -> np.ndarray:
@@ -155,8 +165,10 @@ class Local:
         if self._further_designs:
             gradient += sum(map(operator.matmul, self.integrals.further_scores()[:, 0], self._further_designs))
         for place in self.layout.joint:
-            gradient[place.terms] -= (place.of(self.terms) @ self.population_precision(place)).ravel()
-        gradient[self.layout.joint_effects :] += self._coefficient_prior[0]
+            effects = place.of(self.terms)
+            effects = place.dependence.quick_precision @ effects if place.dependence else effects
+            gradient[place.terms] -= (effects @ self.population_precision(place)).ravel()
+        gradient[self.layout.joint_effects :] += self.coefficient_prior[0]
         return gradient
 
     def stand_ins(self, shares: np.ndarray | float = 1.0) -> StandIns:
@@ -170,7 +182,7 @@ class Local:
         for own, design in zip(self._curvatures[0, 1:], self._further_designs, strict=True):
             scattered -= matrix @ _weighted(design, shares * own)[:, : layout.main_terms.start]
         change = Affine(0 * at_zero, coupling @ predictor.dense, sparse.csr_array(scattered))
-        return StandIns(information, replace(change, offset=at_zero - change(self.terms[None])[0]))
+        return StandIns(information, replace(change, offset=at_zero - change(self.terms[None])[0]), self.spreads)
 
     def population_precision(self, place: Place) -> np.ndarray:
         inverse = np.linalg.inv(place.roots(self.spreads))
@@ -235,9 +247,14 @@ class Local:
 
     @cached_property
     def precision(self) -> sparse.csr_array:
-        blocks = [np.tile(self.population_precision(place), (place.levels, 1, 1)) for place in self.layout.joint]
-        priors = [block_diagonal(block) for block in (*blocks, self.coefficient_precision[None])]
-        return self.information + (sparse.block_diag(priors, "csr") if blocks else priors[0])
+        priors = [*map(self._effect_precision, self.layout.joint), block_diagonal(self.coefficient_precision[None])]
+        return self.information + (sparse.block_diag(priors, "csr") if self.layout.joint else priors[0])
+
+    def _effect_precision(self, place: Place) -> sparse.csr_array:
+        own = self.population_precision(place)
+        if place.dependence:
+            return place.dependence.precision * own[0, 0]
+        return block_diagonal(np.tile(own, (place.levels, 1, 1)))
 
 
 def level_blocks(matrix: sparse.csr_array, place: Place) -> np.ndarray:
@@ -323,6 +340,21 @@ def _spread_density(here: Local, parameters: Parameters) -> newton.BatchFunction
     return lambda u: np.concatenate([evaluate(u[some]) for some in arrays.chunks(len(u), cost)])
 
 
+def _laplace_density(here: Local, parameters: Parameters) -> newton.BatchFunction:
+    """The same for related levels, which cannot be taken on their own. One Newton step stands for the climb."""
+
+    def evaluate(u: np.ndarray) -> np.ndarray:
+        values = parameters.constrain(u)
+        total = parameters.log_prior(values) + parameters.log_stretch(u)
+        for k, spreads in enumerate(here.layout.spreads(values)):
+            there = replace(here, spreads=spreads)
+            solve, log_determinant = factorise(there.precision)
+            total[k] += there.value + (there.gradient @ solve(there.gradient) - log_determinant) / 2
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    return evaluate
+
+
 class Middle(NamedTuple):
     """A point near the middle of the posterior, its sampled coordinates, and a square root of their covariance."""
 
@@ -338,9 +370,9 @@ def middle(layout: TermLayout, parameters: Parameters, start: tuple[np.ndarray, 
         return climb(Local(layout, layout.spreads(parameters.constrain(u[None]))[0], terms), 0.01)
 
     u, terms = start or (parameters.start(), first_terms(layout))
-    here = at(u, terms)
+    here, density = at(u, terms), _laplace_density if layout.twins else _spread_density
     for _ in range(12):
-        previous, (u, basis) = u, newton.maximise(_spread_density(here, parameters), u, 1.0)
+        previous, (u, basis) = u, newton.maximise(density(here, parameters), u, 1.0)
         if is_too_far := np.abs(u - previous).max() > LONGEST_MOVE:
             u = np.clip(u, previous - LONGEST_MOVE, previous + LONGEST_MOVE)
         here = at(u, here.terms)

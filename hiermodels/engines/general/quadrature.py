@@ -48,6 +48,7 @@ class Integrand:
     """``eta`` (points, rows) lacks the levels' own effects. ``root`` has shape (effects, effects, points, 1).
 
     ``further`` has shape (points, further predictors, rows). The search for each level's peak begins at any ``start``.
+    Where levels are related, each has its own root, along that last axis.
     """
 
     rows: LevelRows
@@ -65,13 +66,22 @@ class Integrand:
         if len(levels) == self.rows.levels:
             return self
         kept = self.rows.positions(levels)
-        return replace(self, rows=self.rows.of_levels(levels), eta=self.eta[:, kept], further=self.further[..., kept])
+        root = self.root if self.root.shape[-1] == 1 else self.root[..., levels]
+        rows, eta, further = self.rows.of_levels(levels), self.eta[:, kept], self.further[..., kept]
+        return replace(self, rows=rows, eta=eta, further=further, root=root)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """Those of the standardised effects, with shape (effects, points, rows)."""
+        root = self.root if self.root.shape[-1] == 1 else self.rows.by_row(self.root)
+        return np.array(small.apply(small.transposed(root), self.rows.columns[: len(root)]))
 
     @cached_property
     def widths(self) -> Any:
         """``Family.width``, for all rows or for each."""
         further = self.further.swapaxes(0, 1) if self.further.shape[1] else (0.0, 0.0)
-        return self.rows.family.width(self.own.T[..., None], further)
+        own = [np.sqrt(self.rows.size)] if self.rows.family.variant.has_known_errors else self.own.T[..., None]
+        return self.rows.family.width(own, further)
 
     @cached_property
     def sharpness(self) -> Any:
@@ -91,8 +101,9 @@ class Integrand:
         rows, u = self.rows, np.zeros((len(self.root), *self.shape))
         if self.start is not None or not isinstance(rows.family, Continuous):
             return u if self.start is None else u + self.start
-        estimates, precisions = rows.family.rough_rows(rows.outcome, rows.size, np.median(self.own, axis=0))
-        columns, weights = np.array(small.apply(small.transposed(self.root), rows.columns[: len(u)])), precisions
+        estimates, precisions = rows.family.rough_rows(rows.outcome, rows.size, usual := np.median(self.own, axis=0))
+        precisions = precisions * (usual[0] / self.own[:, :1]) ** 2 if len(usual) else precisions
+        columns, weights = self.columns, precisions
         for _ in range(1 if rows.family.is_log_concave else REWEIGHTINGS):
             precision = _identity(len(u)) + rows.total(weights * columns[:, None] * columns)
             u = np.array(small.solve(small.cholesky(precision), rows.total(weights * (estimates - self.eta) * columns)))
@@ -296,8 +307,7 @@ class Integrals:
 
     def at_rows(self) -> np.ndarray:
         """Two nodes for each row, with the conditional mean and variance of its predictor."""
-        integrand, rows = self.integrand, self.integrand.rows
-        columns = small.apply(small.transposed(integrand.root), rows.columns[: len(integrand.root)])
+        integrand, rows, columns = self.integrand, self.integrand.rows, self.integrand.columns
         sd = np.sqrt(np.abs(small.dot(columns, small.apply(rows.by_row(self.covariances), columns))))
         return integrand.predictors(self.means[:, None]) + np.array([-1, 1])[:, None, None] * sd
 
@@ -316,8 +326,7 @@ class Integrals:
         rows, root = self.integrand.rows, self.integrand.root
         if not len(root):
             return scores, weights
-        columns = np.array(small.apply(small.transposed(root), rows.columns[: len(root)]))
-        log_density = self.population.log_density
+        columns, log_density = self.integrand.columns, self.population.log_density
         of_prior = self.mean([log_density(batch.u + STEP) - log_density(batch.u - STEP) for batch in self.batches])
         precision = _identity(len(root)) + rows.sum(weights * columns[:, None] * columns)
         excess = small.solve(small.cholesky(precision), rows.sum(scores * columns) + of_prior / (2 * STEP))

@@ -22,12 +22,17 @@ from hiermodels.maths import arrays
 from hiermodels.populations.shapes import Shape
 
 # Past these, sampling takes more steps than the nodes cost, or the draws take too much memory.
-MOST_SAMPLED_INTERCEPTS, MOST_TABULATED_LEVELS = 2_000, 6_000
+MOST_SMALL_LEVELS, MOST_LARGE_LEVELS = 2_000, 6_000
 # Nodes are quicker once this share of levels has no events, or nothing else, and their effects are this uncertain.
 ONE_SIDED_SHARE, WIDE_EFFECT = 0.4, 1.2
-FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE = 10_000, 15
+FEWEST_TABULATED_ROWS, ROWS_IN_A_LARGE_LEVEL = 10_000, 15
 NODE_COUNTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 REFERENCE_DEPTH = 16.0
+
+
+def _has_large_levels(layout: TermLayout) -> bool:
+    """And few enough of them to sample."""
+    return len(layout.rows) >= ROWS_IN_A_LARGE_LEVEL * layout.rows.levels and layout.rows.levels <= MOST_LARGE_LEVELS
 
 
 def suits_tables(layout: TermLayout) -> bool:
@@ -35,8 +40,7 @@ def suits_tables(layout: TermLayout) -> bool:
     is_plain = not (
         layout.joint or layout.family.priors or layout.family.further
     ) and layout.largest.factor.effects == ("1",)
-    is_large = len(rows) >= max(FEWEST_TABULATED_ROWS, FEWEST_ROWS_A_TABLE * rows.levels)
-    return is_plain and is_large and rows.levels <= MOST_TABULATED_LEVELS
+    return is_plain and len(rows) >= FEWEST_TABULATED_ROWS and _has_large_levels(layout)
 
 
 def suits_nodes(layout: TermLayout, population: Shape, middle: Callable[[], Local]) -> bool:
@@ -49,7 +53,7 @@ def suits_nodes(layout: TermLayout, population: Shape, middle: Callable[[], Loca
         return True
     if layout.by_level != 1:
         return layout.by_level * layout.largest.levels > MOST_SAMPLED_EFFECTS
-    if population.freedom < np.inf or (layout.largest.levels > MOST_SAMPLED_INTERCEPTS and not suits_tables(layout)):
+    if population.freedom < np.inf or (layout.largest.levels > MOST_SMALL_LEVELS and not _has_large_levels(layout)):
         return True
     is_one_sided = ~layout.rows.is_bounded
     if is_one_sided.mean() <= ONE_SIDED_SHARE:
@@ -124,7 +128,7 @@ class Summed(Sampled):
 
         def evaluate(some: slice) -> np.ndarray:
             integrand = self.layout.integrand(spreads[some], terms[some])
-            at = integrand.root, self.stand_ins.information, self.stand_ins.scores(terms[some])
+            at = integrand.root, *self.stand_ins.at(self.layout, spreads[some], terms[some])
             if self.population.freedom == np.inf:
                 u, of_nodes = Located.at(*at).effects(z)
             else:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiermodels.engines.general import nodes
+from hiermodels.engines.general.layout import TermLayout
 from hiermodels.maths import small
 from hiermodels.maths.affine import Affine
 from hiermodels.maths.elementary import log
@@ -23,20 +24,28 @@ class StandIns(NamedTuple):
     Attributes:
         information: With shape (effects, effects, levels).
         score: From the terms to the first effect's score in every level, and then the second's.
+        spreads: At which they were made.
     """
 
     information: np.ndarray
     score: Affine
+    spreads: np.ndarray
 
     def of_levels(self, levels: np.ndarray) -> "StandIns":
         effects, _, count = self.information.shape
-        return StandIns(
-            self.information[..., levels], self.score[(levels + count * np.arange(effects)[:, None]).ravel()]
-        )
+        score = self.score[(levels + count * np.arange(effects)[:, None]).ravel()]
+        return StandIns(self.information[..., levels], score, self.spreads)
 
     def scores(self, terms: np.ndarray) -> np.ndarray:
         """With shape (effects, points, levels)."""
         return self.score(terms).reshape(len(terms), *self.information.shape[1:]).swapaxes(0, 1)
+
+    def at(self, layout: TermLayout, spreads: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The information and the scores at several points."""
+        if not layout.follows_scale:
+            return self.information, self.scores(terms)
+        weight = layout.row_weight(spreads, self.spreads)
+        return self.information[:, :, None] * weight, self.scores(terms) * weight
 
 
 class Located(NamedTuple):

@@ -63,8 +63,9 @@ def _of_estimates(integrals: Integrals, log_predictive: np.ndarray) -> Callable[
     ends = np.where(np.array([above & ~below, below & ~above])[:, None], np.exp(np.minimum(log_predictive, 0)), 1)
     if not len(bounded := np.flatnonzero(below & above)):
         return lambda width: ends
+    integrand = integrand.of_levels(bounded)
     wide = FLAT * (1 + integrand.root)
-    own = quadrature.integrate(replace(integrand.of_levels(bounded), root=wide), NORMAL, FINE_DEPTH)
+    own = quadrature.integrate(replace(integrand, root=wide), NORMAL, FINE_DEPTH)
     # A population that is narrower than the nodes' spacing is widened to it.
     narrowest = np.sqrt(own.covariances[0, 0]) / 3
 

@@ -11,6 +11,9 @@ information. The factor L is sparse (``graphs/ops/cholesky.py``): nested factors
 would cause too much, P keeps only each level's own block among the effects, and a fixed *stretch* of z repairs the few
 directions that this makes too narrow. The *drift* of z with the spreads is what the normal rows miss of the mode's true
 path. Last, a coefficient with a long tail has its coordinate bent (``skew.py``).
+
+A large map or matrix has a factor that can be stored, but is too costly to work out at every step. There, what Gaussian
+elimination leaves of P and r is *linearised* in the precisions. Each pivot is concave in them, and so stays positive.
 """
 
 from collections.abc import Sequence
@@ -22,16 +25,15 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh, spsolve_triangular
 
 from hiermodels.engines.general import skew
-from hiermodels.engines.general.mode import Local, level_blocks
+from hiermodels.engines.general.mode import Local, eliminated, level_blocks
 from hiermodels.maths import small
 from hiermodels.maths.affine import Affine
 
 INFORMATION_CLASSES = (1, 10, 100, 1e4)
-CLASSES = len(INFORMATION_CLASSES) + 1
 # The factor may take this many multiplications, for each row and in any case, beyond those that coefficients need.
 UPDATES_A_ROW, UPDATES_ANYWAY = 10, 30_000
 MOST_STRETCHED = 12
-DRIFT_STEP = 0.1
+DRIFT_STEP, LINEAR_STEP = 0.1, 0.01
 FACTOR_VALUES = 2**22
 
 
@@ -86,22 +88,27 @@ class Whitening:
 
     def __init__(self, middle: Local) -> None:
         self.layout, self.centre, self.size = middle.layout, middle.terms, len(middle.terms)
-        effects = self.layout.by_level
-        self.noise = np.repeat(np.eye(effects)[:, :, None], CLASSES, axis=2)
-        # Position 0 is a constant, so that fixed entries need no rule of their own.
+        self.usual, effects = middle.spreads, self.layout.by_level
+        sizes = middle.level_information[0].sum(axis=1) if effects else np.zeros(1)
+        classes = np.unique(np.digitize(sizes, INFORMATION_CLASSES), return_inverse=True)[1]
+        self.noise = np.repeat(np.eye(effects)[:, :, None], classes.max() + 1, axis=2)
+        # Position 0 is a constant, so that fixed entries need no rule of their own. The rows' weight may come last.
         self._count = 1 + self.noise.size + sum(place.effects**2 for place in self.layout.joint)
-        parts = [_lower(middle.reduced(0), 0), *self._between_levels(middle)]
+        self._of_rows = self._count * self.layout.follows_scale
+        self._count += self.layout.follows_scale
+        parts = [_lower(middle.reduced(0), self._of_rows), *self._between_levels(middle, classes)]
         priors = self._priors(middle)
 
         border = self.size - self.layout.joint_effects + sum(place.effects for place in self.layout.joint) + 1
         budget = self.size * border**2 / 2 + max(UPDATES_ANYWAY, UPDATES_A_ROW * len(self.layout.rows))
         entries = _joined(parts + priors)
         below = _fill(entries, self.size, budget)
-        simplified = below is None
-        if simplified:
+        linearised = below is None and bool(self.layout.twins)
+        if simplified := below is None and not linearised:
             entries = _joined([*self._simplified(middle, _joined(parts)), *priors])
-            below = _fill(entries, self.size, np.inf)
-        self._arrange(entries, below or [], middle.spreads)
+        below = _fill(entries, self.size, np.inf) if below is None else below
+        # It is nearly zero, and matters only if the rows' weight can magnify it.
+        self._arrange(entries, below or [], middle.gradient * self.layout.follows_scale, linearised)
 
         self.stretch = self._slow_directions(middle) if simplified else np.empty((0, self.size))
         self.drift, self.spread_change = np.empty((0, self.size)), Affine.of(np.empty((0, len(middle.spreads))))
@@ -109,7 +116,7 @@ class Whitening:
         self.drift, self.spread_change = self._measure_drift(middle)
         self.skew = skew.measure(middle)
 
-    def _between_levels(self, middle: Local) -> list[_Entries]:
+    def _between_levels(self, middle: Local, classes: np.ndarray) -> list[_Entries]:
         """What the differences between the largest factor's levels say about the terms."""
         effects, parts = self.layout.by_level, []
         if not effects:
@@ -119,9 +126,8 @@ class Whitening:
         left = middle.level_matrices(1 / (1 + sizes))
         to_design = middle.level_matrices((sizes * (1 + sizes)) ** -0.5)
         residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.level_means)
-        classes = np.digitize(sizes.sum(axis=1), INFORMATION_CLASSES)
-        for value in np.unique(classes):
-            chosen, positions = np.flatnonzero(classes == value), 1 + value + CLASSES * np.arange(effects**2)
+        for value in range(count := self.noise.shape[2]):
+            chosen, positions = np.flatnonzero(classes == value), 1 + value + count * np.arange(effects**2)
             shares, axes = np.linalg.eigh(learnt[chosen].mean(axis=0))
             back = middle.root @ (axes / np.sqrt(shares)) @ axes.T
             self.noise[:, :, value] = back @ left[chosen].mean(axis=0) @ back.T
@@ -135,9 +141,17 @@ class Whitening:
 
     def _priors(self, middle: Local) -> list[_Entries]:
         parts = [_lower(sparse.coo_array(middle.coefficient_precision), 0, self.layout.joint_effects)]
+        parts.append(
+            _entries(self.size, np.arange(self.layout.joint_effects, self.size), 0, middle.coefficient_prior[0])
+        )
         positions = iter(range(1 + self.noise.size, self._count))
         for place in self.layout.joint:
             terms = place.of(np.arange(self.size))
+            if place.dependence:
+                precision, position = place.dependence.precision, next(positions)
+                parts.append(_lower(precision, position, place.first_term))
+                parts.append(_entries(self.size, terms[:, 0], position, -precision @ self.centre[place.terms]))
+                continue
             for (i, j), position in zip(np.ndindex(place.effects, place.effects), positions, strict=False):
                 parts.append(_entries(self.size, terms[:, i], position, -self.centre[terms[:, j]]))
                 if i >= j:
@@ -153,7 +167,7 @@ class Whitening:
             parts.append(_entries(terms[:, i], terms[:, j], 0, blocks[:, i, j]))
         return parts
 
-    def _arrange(self, entries: _Entries, below: list[np.ndarray], spreads: np.ndarray) -> None:
+    def _arrange(self, entries: _Entries, below: list[np.ndarray], gradient: np.ndarray, linearised: bool) -> None:
         """Store the factor column by column, and list where each step of its factorisation lands."""
         size = self.size
         columns = [np.append(j, rows) for j, rows in enumerate(below)]
@@ -161,17 +175,40 @@ class Whitening:
         # One spare place at the end takes the steps that land on the corner beyond r.
         self.below = np.concatenate([*columns, [size]])
         keys = np.append(np.repeat(np.arange(size), np.diff(self.starts)), size) * (size + 1) + self.below
-        self._pairs = {length: np.tril_indices(length) for length in set(map(len, below))}
-        self._targets = [
-            np.searchsorted(keys, rows[self._pairs[len(rows)][1]] * (size + 1) + rows[self._pairs[len(rows)][0]])
-            for rows in (rows.astype(int) for rows in below)
-        ]
         places = np.searchsorted(keys, entries.columns.astype(int) * (size + 1) + entries.rows)
         assembly = sparse.csr_array((entries.values, (places, entries.precisions)), (len(keys), self._count))
+        # At the middle, r is the gradient. The rows give what the other parts leave of it.
+        last, usual = self.starts[1:] - 1, np.append(1, self._precisions(self.usual[None]))
+        excess = (assembly @ usual)[last] - gradient, (last, np.full(size, self._of_rows))
+        assembly -= sparse.csr_array(excess, assembly.shape)
+        self._pairs: dict[int, tuple[np.ndarray, ...]] = {}
+        self._targets: list[np.ndarray] = []
+        if linearised:
+            slopes = self._linearised(assembly, usual)
+            self._assembly = Affine.of(slopes[:, 1:], slopes[:, 0])
+            return
         self._assembly = Affine.of(assembly[:, 1:], assembly[:, [0]].toarray()[:, 0])
-        # At the middle, the mean is the centre.
-        last = self.starts[1:] - 1
-        self._assembly.offset[last] -= self._matrix(spreads[None])[last, 0]
+        self._pairs = {length: np.tril_indices(length) for length in set(map(len, below))}
+        for rows in (rows.astype(int) for rows in below):
+            first, second = self._pairs[len(rows)]
+            self._targets.append(np.searchsorted(keys, rows[second] * (size + 1) + rows[first]))
+
+    def _linearised(self, assembly: sparse.csr_array, usual: np.ndarray) -> np.ndarray:
+        """The slope of each entry in each precision. Doubling all of those doubles it, so there is no constant."""
+        size, rows = self.size, self.below[:-1]
+        columns, inside = np.repeat(np.arange(size), np.diff(self.starts)), rows < size
+
+        def after_elimination(precisions: np.ndarray) -> np.ndarray:
+            entries = (assembly @ precisions)[:-1]
+            lower = sparse.csr_array((entries[inside], (rows[inside], columns[inside])), (size, size))
+            lower.eliminate_zeros()
+            upper, entries[~inside] = eliminated(lower + sparse.tril(lower, -1).T, entries[~inside])
+            entries[inside] = upper[columns[inside], rows[inside]]
+            return np.append(entries, 0)
+
+        steps = np.diag(LINEAR_STEP * np.where(usual, np.abs(usual), np.abs(usual[usual != 0]).min()))
+        changes = [after_elimination(usual + step) - after_elimination(usual - step) for step in steps]
+        return np.column_stack(changes) / (2 * np.diag(steps))
 
     def _slow_directions(self, middle: Local) -> np.ndarray:
         size, factor = self.size, self._factor(middle.spreads[None])[:-1, 0]
@@ -207,14 +244,17 @@ class Whitening:
         inner = [slice(first + 1, end - 1) for first, end in zip(self.starts, self.starts[1:], strict=False)]
         return [(j, some.start - 1, some, self.below[some]) for j, some in enumerate(inner)]
 
-    def _matrix(self, spreads: np.ndarray) -> np.ndarray:
-        """The entries of P and r, with points along the last axis, as in the factor."""
+    def _precisions(self, spreads: np.ndarray) -> np.ndarray:
         roots = [place.stacked_roots(spreads) for place in self.layout.joint]
-        entries = precisions(self.layout.level_roots(spreads), self.noise, roots)
-        return np.ascontiguousarray(self._assembly(np.hstack(entries)).T)
+        weight = self.layout.row_weight(spreads, self.usual)
+        entries = precisions(self.layout.level_roots(spreads), self.noise[:, :, None] / weight, roots)
+        return np.hstack(entries + [weight] * self.layout.follows_scale)
 
     def _factor(self, spreads: np.ndarray) -> np.ndarray:
-        factor = self._matrix(spreads)
+        """With points along the last axis."""
+        factor = np.ascontiguousarray(self._assembly(self._precisions(spreads)).T)
+        if not self._targets:
+            factor[:-1] /= np.repeat(np.sqrt(factor[self.starts[:-1]]), np.diff(self.starts), axis=0)
         for diagonal, end, targets in zip(self.starts, self.starts[1:], self._targets, strict=False):
             column = factor[diagonal:end]
             column /= np.sqrt(column[0])

@@ -2,7 +2,8 @@
 
 The matrix P is stored by the columns of its factor L: column j is ``starts[j]`` to ``starts[j + 1]``, and has its
 diagonal first. ``rows`` gives each entry's row. A vector r is appended to P as a last row, so that factorising also
-gives L⁻¹r. ``targets`` lists, in order, the entry that each multiplication updates.
+gives L⁻¹r. ``targets`` lists, in order, the entry that each multiplication updates. With none, those updates are
+taken to be made already.
 """
 
 import math
@@ -22,7 +23,7 @@ def _whiten(matrix: np.ndarray, z: np.ndarray, starts: np.ndarray, rows: np.ndar
         log_determinant[0] += math.log(pivot)
         for a in range(diagonal + uint64(1), end):
             factor[a] = entry = factor[a] / pivot
-            for b in range(diagonal + uint64(1), a + uint64(1)):
+            for b in range(diagonal + uint64(1), a + uint64(1) if len(targets) else diagonal):
                 factor[uint64(int(targets[update]))] -= entry * factor[b]
                 update += uint64(1)
     for j in range(len(z) - 1, -1, -1):
@@ -59,7 +60,7 @@ def _whiten_gradient(
         below = int(starts[j + 1] - starts[j]) - 1
         first_update -= below * (below + 1) // 2
         update = uint64(first_update)
-        for a in range(diagonal + uint64(1), end):
+        for a in range(diagonal + uint64(1), end if len(targets) else diagonal):
             total = 0.0
             for b in range(diagonal + uint64(1), a + uint64(1)):
                 of_target = gradient[uint64(int(targets[update]))]
