@@ -15,6 +15,7 @@ from hiermodels.families.base import by_row
 from hiermodels.hierarchies.multilevel import Multilevel
 from hiermodels.maths import arrays
 from hiermodels.parameters import Points
+from hiermodels.populations import correlated
 from hiermodels.populations.related import RelatedNormal
 from hiermodels.priors import Prior
 
