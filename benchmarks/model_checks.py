@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.special import expit
 
 import hiermodels as hm
-from benchmarks import outcomes
+from benchmarks import correlated, outcomes
 
 type Maker = Callable[[np.random.Generator], hm.Model]
 SCALES = {"negative_binomial": 3**-0.5, "gamma": 0.5, "beta": 0.25, "weibull": 0.7}
@@ -179,12 +179,48 @@ def misfit(true: str, fitted: str, scale: float, zeros: float = 0.0, by_arm: flo
     return make
 
 
+def visits(subjects: int, times: int, correlation: float, term: str = "(1 | g)") -> Maker:
+    """A treatment that starts halfway, in half of the subjects."""
+
+    def make(rng: np.random.Generator) -> hm.Model:
+        g, week = np.arange(subjects).repeat(times), np.tile(np.arange(times), subjects)
+        noise = correlated.serial(g, week, correlation, rng)
+        y = rng.normal(0, 1, subjects)[g] + rng.normal(0, 0.3 * term.startswith("(week"), subjects)[g] * week + noise
+        rows = {"g": g, "week": week, "treated": (g % 2) * (week >= times / 2), "y": y}
+        return hm.multilevel(rows, f"y ~ week + treated + {term}")
+
+    return make
+
+
+def repeated_measures(rng: np.random.Generator) -> hm.Model:
+    return hm.multilevel(correlated.trial(100, 4, rng), "y ~ baseline + arm * visit + us(visit | patient)")
+
+
+def disease_map(rng: np.random.Generator) -> hm.Model:
+    """The covariate is smooth over the map too."""
+    pairs, expected = correlated.random_map(100, rng), rng.lognormal(2.5, 0.7, 100)
+    x, b = (correlated.related_effects(correlated.map_covariance(pairs), tau, 0.9, rng) for tau in (1, 0.5))
+    rows = {"area": np.arange(100), "x": x, "e": expected, "y": rng.poisson(expected * np.exp(0.2 * x + b))}
+    return hm.multilevel(rows, "y ~ x + (1 | area)", family="poisson", exposure="e", neighbours=pairs, totals="keep")
+
+
+def species(rng: np.random.Generator) -> hm.Model:
+    rows, tree = correlated.traits(50, 3, rng)
+    return hm.multilevel(rows, "y ~ x + (1 | species)", similarity=tree)
+
+
 RIGHT: dict[str, Maker] = {
     "Normal, 30 groups of 20": plain("normal", 30, 20),
     "Normal, 8 groups of 6": plain("normal", 8, 6),
     "Normal, with slopes": with_slopes,
     "Normal, crossed": two_factors("y ~ x + w + (1 | g) + (1 | h)"),
     "Normal, nested": two_factors("y ~ x + w + (1 | h/g)"),
+    "Visits, 40 subjects at 8": visits(40, 8, 0),
+    "Visits, with slopes": visits(40, 8, 0, "(week | g)"),
+    "Visits under ar1()": visits(40, 8, 0.6, "(1 | g) + ar1(week | g)"),
+    "Visits under us(), 100 patients at 4": repeated_measures,
+    "Map of 100 areas": disease_map,
+    "Phylogeny, 50 species of 3": species,
     "0/1 rows, 40 groups of 50, 5% events": plain("binomial", 40, 50, -3),
     "0/1 rows, 200 groups of 5, tau = 2": plain("binomial", 200, 5, 0, 2),
     "Binomial trial in 20 centres": centres(0),
@@ -212,6 +248,8 @@ WRONG: dict[str, tuple[Maker, str]] = {
     "Confounded means, 50 groups of 12": (confounded("normal", 50, 12), "within and between"),
     "Confounded means, 40 groups of 5": (confounded("normal", 40, 5), "within and between"),
     "Confounded means, 0/1 rows, 60 groups of 30": (confounded("binomial", 60, 30), "within and between"),
+    "Serial correlation 0.5, 40 subjects at 8 visits": (visits(40, 8, 0.5), "serial correlation"),
+    "Serial correlation 0.3, 20 subjects at 20 visits": (visits(20, 20, 0.3), "serial correlation"),
     "Curved age, 4,000 patients": (curved_age, "curvature"),
     "One age of 6500, 4,000 patients": (mistyped_age, "influential row"),
     "A fifth of Poisson counts set to zero, 300 rows": (misfit("poisson", "poisson", 1, zeros=0.2), "extra zeros"),

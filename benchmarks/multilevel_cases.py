@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 import hiermodels as hm
-from benchmarks import outcomes
+from benchmarks import correlated, outcomes
 
 BINOMIAL = {"family": "binomial"}
 # For each case: its file, its formula and the builder's other arguments.
@@ -68,6 +68,13 @@ FAMILIES: dict[str, tuple[str, str, dict[str, str]]] = {
     "contraception, probit": ("contraception", "use ~ age + urban + (1 | district)", BINOMIAL | {"link": "probit"}),
     "rat pups, varying sigma": ("rat_pups", "weight ~ dose + sex + size + (1 | litter); sigma ~ dose", {}),
 }
+SERIES = {
+    "ovaries, ar1": ("ovaries", "follicles ~ sine + cosine + (1 | mare) + ar1(day | mare)", {}),
+    "depression trial, us": ("depression_trial", "score ~ baseline + arm * visit + us(visit | patient)", {}),
+}
+TRIAL_TERMS = {"us": "us(visit | patient)", "ar1": "ar1(week | patient)"}
+TRIAL_TERMS["ar1 with intercepts"] = "(1 | patient) + ar1(week | patient)"
+MAP = {"family": "poisson", "exposure": "expected"}
 RATINGS = {"lecture ratings": ("lecture_ratings", "rating ~ service + (1 | student) + (1 | lecturer)", {})}
 TWO_ARM = ("rosiglitazone", "catheter_trials", "beta_blockers")
 
@@ -112,6 +119,8 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
         return _trials(rows)
     if kind in ("student_t", "spike_slab"):
         return _experiments(kind, rows)
+    if kind in (*TRIAL_TERMS, "map", "phylogeny"):
+        return _correlated(kind, rows, groups or rows)
     family, covariates, terms, size = KINDS[kind]
     rng, groups = np.random.default_rng([list(KINDS).index(kind), rows]), groups or rows // size
     group = rng.choice(groups, rows, p=rng.dirichlet(np.full(groups, 3)))
@@ -140,6 +149,21 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
     else:
         frame["y"] = rng.poisson(np.exp(eta + 0.5) * (1 if family == "poisson" else rng.gamma(4, 1 / 4, rows)))
     return Case(f"simulated {kind}", "multilevel", frame, {"formula": formula, "family": family})
+
+
+def _correlated(kind: str, rows: int, groups: int) -> Case:
+    """A trial has about a sixth fewer rows than were planned."""
+    rng = np.random.default_rng([rows, groups])
+    if kind == "map":
+        frame, pairs = correlated.area_counts(groups, rng)
+        arguments = {"formula": "cases ~ x + (1 | area)", "neighbours": pairs, **MAP}
+    elif kind == "phylogeny":
+        frame, tree = correlated.traits(groups, rows // groups, rng)
+        arguments = {"formula": "y ~ x + (1 | species)", "similarity": tree}
+    else:
+        frame = correlated.trial(groups, rows // groups, rng)
+        arguments = {"formula": f"y ~ baseline + arm * visit + {TRIAL_TERMS[kind]}"}
+    return Case(f"simulated {kind}", "multilevel", frame, arguments)
 
 
 def _trials(studies: int) -> Case:
@@ -184,6 +208,21 @@ def counts(folder: Path | None) -> list[Case]:
 
 def families(folder: Path | None) -> list[Case]:
     return [*([] if folder is None else _from_files(folder, FAMILIES)), simulated("ordinal", 2000)]
+
+
+def correlated_cases(folder: Path | None) -> list[Case]:
+    sizes = {"us": (3000, 500), "ar1 with intercepts": (3000, 500), "map": (500, 500), "phylogeny": (300, 100)}
+    found = [simulated(kind, *size) for kind, size in sizes.items()]
+    if folder is None:
+        return found
+    lip = {
+        "lip cancer, map": (
+            "lip_districts",
+            "cases ~ outdoor + (1 | district)",
+            MAP | {"neighbours": str(folder / "lip_neighbours.csv")},
+        )
+    }
+    return _from_files(folder, SERIES | lip) + found
 
 
 def two_arm(folder: Path | None) -> list[Case]:

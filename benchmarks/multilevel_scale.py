@@ -22,6 +22,10 @@ LARGEST = {
     "binomial": (300_000, 3000),
     "ordinal": (300_000, 3000),
     "Weibull": (300_000, 3000),
+    "us": (50_000, 5000),
+    "ar1": (50_000, 5000),
+    "ar1 with intercepts": (50_000, 5000),
+    "map": (3000, 3000),
 }
 USUAL_ROWS = {
     "slopes": 1000,
@@ -35,9 +39,17 @@ USUAL_ROWS = {
 
 
 def _to_groups(kind: str, rows: int, groups: int) -> tuple[float, float]:
-    multilevel_cases.simulated(kind, 2000).model().fit(seed=1).groups()
+    def answer(case: Case) -> object:
+        fit = case.model().fit(seed=1)
+        return fit.groups() if "(1 |" in case.arguments["formula"] or kind == "slopes" else fit.population()
+
+    # A fit of the same kind and shape comes first, so that the timed one does not compile.
     case = multilevel_cases.simulated(kind, rows, groups)
-    return seconds(lambda: case.model().fit(seed=1).groups()), scale.peak_memory()
+    if kind == "map":
+        case.model().fit(10, 1, seed=1, tune=1)
+    else:
+        answer(multilevel_cases.simulated(kind, 2000, 200 if kind in multilevel_cases.TRIAL_TERMS else None))
+    return seconds(partial(answer, case)), scale.peak_memory()
 
 
 def _growth_row(name: str, kind: str, rows: int, groups: int) -> list[list[str]]:

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from benchmarks import outcomes
+from benchmarks import correlated, outcomes
 from benchmarks.simulate import Simulated, Truth
 from hiermodels import priors
 
 CURVE_EFFECTS = ("1", "x", "I(x**2)")
 CURVE_SPREADS = [f"tau[{effect}|a]" for effect in CURVE_EFFECTS]
 CURVE_CORRELATIONS = ["rho[1,x|a]", "rho[1,I(x**2)|a]", "rho[x,I(x**2)|a]"]
+VISIT_SIGMAS, VISIT_CORRELATIONS = ["sigma[0]", "sigma[1]", "sigma[2]"], ["rho[0,1]", "rho[0,2]", "rho[1,2]"]
 
 
 class Study(NamedTuple):
@@ -25,8 +26,9 @@ class Study(NamedTuple):
 
 def draw_truth(given: Mapping[str, priors.Prior], rng: np.random.Generator) -> dict[str, float]:
     truth = {name: float(prior.to_scipy().ppf(rng.random())) for name, prior in given.items()}
-    if CURVE_CORRELATIONS[0] in given:
-        truth |= zip(CURVE_CORRELATIONS, _three_correlations(given[CURVE_CORRELATIONS[0]].eta, rng), strict=True)
+    for names in (CURVE_CORRELATIONS, VISIT_CORRELATIONS):
+        if names[0] in given:
+            truth |= zip(names, _three_correlations(given[names[0]].eta, rng), strict=True)
     return truth
 
 
@@ -119,6 +121,51 @@ def _curves(truth: Truth, rng: np.random.Generator) -> Simulated:
     return Simulated({"data": data, "formula": "y ~ x + (x + I(x**2) | a)"}, named)
 
 
+def _serial(truth: Truth, rng: np.random.Generator) -> Simulated:
+    """At uneven times."""
+    a = _one_factor(rng)["a"]
+    x, time, effects = (
+        rng.normal(size=len(a)),
+        rng.gamma(2, 1, len(a)).cumsum(),
+        rng.normal(0, truth["tau[1|a]"], a.max() + 1),
+    )
+    y = (
+        truth["Intercept"]
+        + truth["x"] * x
+        + effects[a]
+        + truth["sigma"] * correlated.serial(a, time, truth["ar1[t|a]"], rng)
+    )
+    data = pd.DataFrame({"a": a, "x": x, "t": time, "y": y})
+    return Simulated({"data": data, "formula": "y ~ x + (1 | a) + ar1(t | a)"}, {"1|a": effects})
+
+
+def _visits(truth: Truth, rng: np.random.Generator) -> Simulated:
+    """Subjects with a high first value tend to drop out, and some others miss the middle visit."""
+    count, sigmas = rng.integers(10, 41), np.array([truth[name] for name in VISIT_SIGMAS])
+    root = sigmas[:, None] * np.linalg.cholesky(_correlation_matrix(*(truth[name] for name in VISIT_CORRELATIONS)))
+    x = rng.normal(size=(count, 3))
+    y, seen = truth["Intercept"] + truth["x"] * x + rng.standard_normal(x.shape) @ root.T, np.ones(x.shape, bool)
+    seen[4:, 2], seen[4:, 1] = rng.logistic(size=count - 4) > y[4:, 0] - 1, rng.random(count - 4) > 0.2
+    data = pd.DataFrame(dict(zip("at", np.nonzero(seen), strict=True)) | {"x": x[seen], "y": y[seen]})
+    return Simulated({"data": data, "formula": "y ~ x + us(t | a)"}, {})
+
+
+def _related(keyword: str, truth: Truth, rng: np.random.Generator) -> Simulated:
+    """Counts on a map with islands, or measurements on a phylogeny, half the time with one row for each species.
+
+    The last level has no rows.
+    """
+    count, is_map = rng.integers(12, 41), keyword == "neighbours"
+    relation = correlated.random_map(count, rng, 1.3) if is_map else correlated.phylogeny(count, rng)
+    structure = correlated.map_covariance(relation) if is_map else relation.to_numpy()
+    effects = correlated.related_effects(structure, truth["tau[1|a]"], truth["structured[a]"], rng)
+    a = _unbalanced(count - 1, rng.choice([1, 3]), rng)
+    x, family = rng.normal(size=len(a)), "poisson" if is_map else "normal"
+    y = outcomes.draw(family, truth["Intercept"] + truth["x"] * x + effects[a], truth.get("sigma", 1.0), rng)
+    options = {"formula": "y ~ x + (1 | a)", "family": family, "totals": "keep", keyword: {"a": relation}}
+    return Simulated({"data": pd.DataFrame({"a": a, "x": x, "y": y})} | options, {"1|a": effects})
+
+
 def _two_arms(truth: Truth, rng: np.random.Generator) -> Simulated:
     """The model conditions on each study's total events, so those are drawn first. Some are zero."""
     studies = rng.integers(4, 21)
@@ -148,6 +195,8 @@ _TWO = _ONE | {"tau[1|b]": priors.HalfNormal(1)}
 _SIGMA = {"sigma": priors.LogNormal(0, 0.5)}
 _DISPERSION, _ZEROS = {"dispersion": priors.LogNormal(-0.7, 0.4)}, {"zero:x": priors.Normal(0, 0.7)}
 _CURVES = dict.fromkeys(CURVE_SPREADS, priors.HalfNormal(1)) | dict.fromkeys(CURVE_CORRELATIONS, priors.LKJ(2))
+_VISITS = dict.fromkeys(VISIT_SIGMAS, _SIGMA["sigma"]) | dict.fromkeys(VISIT_CORRELATIONS, priors.LKJ(1))
+_RELATED = _ONE | {"structured[a]": priors.Uniform(0, 1)}
 _POPULATION: dict[str, Any] = {"mu": priors.Normal(0, 1), "tau": priors.Exponential(1)}
 
 STUDIES = {
@@ -177,6 +226,10 @@ STUDIES = {
     "varying_sigma": Study(
         "multilevel", _ONE | _SIGMA | {"sigma:x": priors.Normal(0, 0.4)}, partial(_extended, "normal")
     ),
+    "ar1": Study("multilevel", _ONE | _SIGMA | {"ar1[t|a]": priors.Uniform(0, 1)}, _serial),
+    "us": Study("multilevel", _COEFFICIENTS | _VISITS, _visits),
+    "neighbours": Study("multilevel", _RELATED | {"Intercept": priors.Normal(1.5, 1)}, partial(_related, "neighbours")),
+    "similarity": Study("multilevel", _RELATED | _SIGMA, partial(_related, "similarity")),
     "two_arm": Study("two_arm", _POPULATION, _two_arms),
     "student_t": Study("normal_normal", _POPULATION, partial(_shaped, "student_t")),
     "spike_slab": Study("normal_normal", _POPULATION | {"share": priors.Uniform(0, 1)}, partial(_shaped, "spike_slab")),

@@ -38,6 +38,9 @@ def multilevel_tables(folder: Path | None, choice: Choice) -> Tables:
         "measurements": lambda: multilevel_efficiency.table(multilevel_cases.measurements(folder), choice),
         "counts": lambda: multilevel_efficiency.table(multilevel_cases.counts(folder), choice),
         "families": lambda: multilevel_efficiency.against_the_joint_graph(multilevel_cases.families(folder), choice),
+        "correlated": lambda: multilevel_efficiency.against_the_joint_graph(
+            multilevel_cases.correlated_cases(folder), choice
+        ),
         "two-arm": lambda: multilevel_efficiency.table(multilevel_cases.two_arm(folder), choice),
         "rows": lambda: multilevel_scale.ten_times_the_rows(choice),
         "questions": lambda: questions.against_the_fit(choice),

@@ -91,11 +91,10 @@ def _solve_quietly(model: Model, seed: int, job: Job) -> Posterior:
 def _fit_one(model: Model, seed: int, job: Job) -> Outcome:
     model, positions = _in_fixed_order(model)
     posterior = _solve_quietly(model, seed, job)
-    groups = _columns(every_term.groups(posterior.solution, ladder.interval(job.prob), job.scale))
-    tables = {
-        "population": _columns(posterior.population(job.prob, scale=job.scale)),
-        "groups": {name: column.reshape(len(positions), -1)[positions].ravel() for name, column in groups.items()},
-    }
+    tables = {"population": _columns(posterior.population(job.prob, scale=job.scale))}
+    if posterior.solution.has_group_term:
+        groups = _columns(every_term.groups(posterior.solution, ladder.interval(job.prob), job.scale))
+        tables["groups"] = {name: own.reshape(len(positions), -1)[positions].ravel() for name, own in groups.items()}
     if model.pooling != "none":
         tables["new_group"] = _columns(posterior.new_group(job.prob, scale=job.scale))
     trusted, verdict = posterior.verdict()

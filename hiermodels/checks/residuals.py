@@ -153,7 +153,7 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
             by_visit = editing.with_series(layout.design.rows.formula, US, series.term.time, series.term.columns)
             cure = f"Use the formula {listing([by_visit])}."
     message = (
-        f"How widely the rows scatter depends on {' and '.join(failed)}, but the model gives them one {scale}, so some "
+        f"How widely the rows scatter depends on {' and '.join(failed)}, but the model's {scale} does not, so some "
         f"intervals are too narrow and others too wide. {cure}"
     )
     evened = scores / np.exp(log_scales[failed[0]]) if failed else scores

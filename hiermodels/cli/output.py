@@ -73,13 +73,15 @@ def posterior(result: Posterior, printing: Summarising) -> int:
     if printing.format == "table":
         _summary(result, printing)
         return status(result)
-    groups, cautions = all_groups(result, printing), result.cautions()
+    document: dict[str, Any] = {"population": result.population(**printing.shown)}
+    if result.solution.has_group_term:
+        document["groups"] = all_groups(result, printing)
+    cautions = result.cautions()
     for line in [*result.model.notes, *(f"Warning: {caution}" for caution in cautions)]:
         say(line)
     if printing.format == "csv":
-        table(groups, "csv")
+        table(document.get("groups", document["population"]), "csv")
         return status(result)
-    document: dict[str, Any] = {"population": result.population(**printing.shown), "groups": groups}
     if result.model.pooling != "none":
         document["new_group"] = result.new_group(**printing.shown)
     # Without partial pooling there is no spread, and a population with very heavy tails has no variance.
@@ -102,13 +104,13 @@ def many(fits: "Fits", keys: int, printing: Summarising) -> int:
         names = ("population", "groups", "new_group", "diagnostics", "seed")
         write(export.to_json({name: getattr(fits, name) for name in names}))
     elif format == "csv":
-        table(fits.groups, format)
+        table(fits.groups if len(fits.groups) else fits.population, format)
     elif len(fits.population):
         table(fits.population.set_index(list(fits.population.columns[: keys + 1])), format)
-        if printing.all_groups:
+        if printing.all_groups and len(fits.groups):
             write("")
             table(fits.groups.set_index(list(fits.groups.columns[: keys + 1])), format)
-        else:
+        elif len(fits.groups):
             say("For the groups, add --all-groups or --format csv.")
     say(repr(fits).split("\n")[0])
     return int(not fits.ok)

@@ -52,17 +52,17 @@ def read(kind: str, given: Any, column: str, fitted: pd.Index) -> Relation:
     if kind == NEIGHBOURS and isinstance(given, Mapping):
         found = _from_lists(given, where)
     elif kind == NEIGHBOURS:
-        found = _from_table(_opened(given, where), fitted, where)
+        found = _from_table(_opened(given, [], where), fitted, where)
     else:
-        found = _from_matrix(_opened(given, where), where)
+        found = _from_matrix(_opened(given, fitted.tolist(), where), where)
     return _matched(found, fitted, where)
 
 
-def _opened(given: Any, where: str) -> Table:
+def _opened(given: Any, headings: list[Any], where: str) -> Table:
     if isinstance(given, np.ndarray) and given.dtype.kind == "f":
         raise DataError(f"{where} needs labels. Give pd.DataFrame(matrix, index=labels, columns=labels).")
     try:
-        return open_table(given, [])
+        return open_table(given, headings)
     except DataError as error:
         raise DataError(f"In {where}: {error}") from None
 

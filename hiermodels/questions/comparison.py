@@ -9,7 +9,7 @@ import pandas as pd
 from hiermodels.data.query import GROUP
 from hiermodels.errors import DataError, ImproperPosteriorError, check_probability
 from hiermodels.maths.arrays import determines, first_positions
-from hiermodels.populations.pooling import POOLINGS, UNGROUPED
+from hiermodels.populations.pooling import POOLINGS
 from hiermodels.questions import cross_validation
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _describe(candidate: Candidate, by: str | None, prob: float) -> tuple[dict[s
         name: population["median"].get(name, np.nan) for name in (*parameters.centres, *parameters.spreads)
     }
     layout, row = posterior.solution.layout, row | {"interval_width": np.nan, "note": ""}
-    if posterior.solution.hierarchy.pooling is not UNGROUPED:
+    if posterior.solution.has_group_term:
         groups = posterior.groups(layout.effect().name, prob)
         row["interval_width"] = (groups["upper"] - groups["lower"]).mean()
     has_whole_groups = determines(layout.levels(layout.effect().factor).codes, cross_validation.units(layout, by).codes)

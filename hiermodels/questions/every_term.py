@@ -22,6 +22,7 @@ def index(layout: Layout) -> pd.MultiIndex:
 
 def groups(solution: Solution, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
     """For a multilevel model, every term's groups under ``index``. For any other, its usual table of groups."""
+    solution.require_groups("A table of groups")
     layout = solution.layout
     if isinstance(layout, FormulaLayout):
         parts = [tables.groups(solution, effect, probs, scale) for effect in layout.effects.values()]

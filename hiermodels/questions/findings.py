@@ -9,7 +9,6 @@ from hiermodels.data.meanings import Meaning, Step
 from hiermodels.data.scope import NEW, TYPICAL, ScopeOptions
 from hiermodels.formatting import number, percentage
 from hiermodels.inference import ladder
-from hiermodels.populations.pooling import UNGROUPED
 from hiermodels.questions import drawing, means, meta, profiling, summaries, survival, tables, wording
 from hiermodels.questions import scale as scales
 from hiermodels.questions.averages import average
@@ -118,7 +117,7 @@ def _population_of_rows(words: Wording) -> list[str]:
     if words.layout.is_time:
         return _population_of_times(words, nouns)
     included = ", zeros included," * words.has_extra_zeros
-    who = "Overall" if words.hierarchy.pooling is UNGROUPED else f"In a typical {nouns}"
+    who = f"In a typical {nouns}" if words.solution.has_group_term else "Overall"
     sentences = [f"{who}{words.at_average}, the {name}{included} is {_typical(words)}."]
     if words.layout.categories is not None and len(words.layout.categories) <= MOST_CATEGORIES_NAMED:
         table = means.means(solution, ScopeOptions(groups=TYPICAL, each_category=True), words.probs, None)

@@ -121,8 +121,13 @@ class Solution:
         if not self.hierarchy.pooling.has_centre:
             raise DataError(f"{question} needs a population, and pooling='none' has none. Use pooling='partial'.")
 
+    @property
+    def has_group_term(self) -> bool:
+        """A formula with correlated residuals needs none."""
+        return self.hierarchy.pooling is not UNGROUPED
+
     def require_groups(self, question: str) -> None:
-        if self.hierarchy.pooling is UNGROUPED:
+        if not self.has_group_term:
             raise DataError(
                 f"{question} needs a group term, and this formula has none. For the effects of covariates, see means() "
                 "and pairwise(); for one subject's rows, see predict()."

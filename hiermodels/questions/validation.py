@@ -99,7 +99,7 @@ def _some_groups(solution: Solution) -> dict[str, Query]:
     """Up to twelve groups for each effect, across its range, by name."""
     layout = solution.layout
     chosen: dict[str, Query] = {}
-    for effect in layout.effects.values():
+    for effect in layout.effects.values() if solution.has_group_term else ():
         observed, labels = layout.observed(effect), layout.labels(effect)
         order = np.argsort(observed[0]) if observed else np.arange(len(labels))
         positions = np.unique(order[np.linspace(0, len(order) - 1, MOST_GROUPS).round().astype(int)])

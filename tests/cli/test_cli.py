@@ -17,6 +17,7 @@ import pytest
 import real_data
 
 import hiermodels as hm
+from benchmarks import correlated
 from hiermodels import cli
 from hiermodels.cli import program
 from hiermodels.io import writing
@@ -547,3 +548,27 @@ def test_saved_fits_side_by_side(run, trial):
     assert table["trial"].tolist() == hm.table(plain=plain, trial=trial[0])["trial"].str.replace("-", "−").tolist()
     scores = run(f"compare plain.nc {trial[1]} --by row --format csv").table.set_index("model")["elpd"]
     assert scores["plain"] == pytest.approx(plain.loo("row").sum())
+
+
+def test_a_map_is_read_from_a_file(run):
+    counts, pairs = correlated.area_counts(20, np.random.default_rng(0))
+    counts.to_csv("counts.csv", index=False)
+    pairs.to_csv("pairs.csv", index=False, sep=";")
+    model = hm.multilevel(counts, "cases ~ x + (1 | area)", family="poisson", exposure="expected", neighbours=pairs)
+    command = "multilevel counts.csv 'cases ~ x + (1 | area)' --family poisson --exposure expected --format csv"
+    found = run(f"{command} --neighbours area=pairs.csv --method empirical-bayes").table
+    assert_close(found, model.empirical_bayes().groups())
+
+
+def test_a_formula_with_no_group_term_prints_its_population(run):
+    rows, formula = correlated.trial(40, 3, np.random.default_rng(0)), "y ~ baseline + ar1(week | patient)"
+    rows.to_csv("trial.csv", index=False)
+    command, population = (
+        f"multilevel trial.csv '{formula}' --method exact",
+        hm.multilevel(rows, formula).exact().population(),
+    )
+    assert_close(run(f"{command} --format csv").table, population)
+    assert "groups" not in run(f"{command} --format json").json
+    assert (
+        run(f"{command} --by arm --workers 1 --format csv").table["parameter"].tolist() == 2 * population.index.tolist()
+    )

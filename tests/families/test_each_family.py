@@ -197,13 +197,13 @@ def test_an_ordinal_category_keeps_its_digits_far_out(link, low):
 
 def test_compiled_exp_and_log_are_right_to_the_last_few_places():
     @numba.njit
-    def apply(x):
-        return [(elementary.exp(v), elementary.log(np.exp(v)), elementary.log1p(np.expm1(v))) for v in x]
+    def apply(inputs):
+        return [(elementary.exp(a), elementary.log(b), elementary.log1p(c)) for a, b, c in inputs]
 
     x = np.concatenate([np.linspace(-30, 700, 5001), np.geomspace(1e-300, 1, 301), -np.geomspace(1e-300, 1, 301)])
     expected = np.column_stack([np.exp(x), np.log(np.exp(x)), np.log1p(np.expm1(x))])
-    np.testing.assert_allclose(apply(x), expected, rtol=2e-15)
-    assert np.isnan(apply(np.array([np.nan]))).all()
+    np.testing.assert_allclose(apply(np.column_stack([x, np.exp(x), np.expm1(x)])), expected, rtol=2e-15)
+    assert np.isnan(apply(np.full((1, 3), np.nan))).all()
 
 
 @pytest.mark.parametrize("a", [1e-6, 0.3, 12.0, 1e7, 1e18])
