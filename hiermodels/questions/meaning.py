@@ -11,6 +11,7 @@ import pandas as pd
 from hiermodels.data.layout import Effect, Layout
 from hiermodels.data.scope import NEW, POPULATION, Scope
 from hiermodels.formatting import WIDTH
+from hiermodels.questions import scale as scales
 from hiermodels.questions.solution import Solution
 from hiermodels.questions.tables import beside
 from hiermodels.questions.wording import capital, joined, with_the_same
@@ -86,9 +87,11 @@ def of_effect(solution: Solution, effect: Effect) -> str:
     return " ".join(filter(None, [f"{effect.label}{alike}.", of_unit(solution.layout, effect), slopes]))
 
 
-def of_groups(solution: Solution, effect: Effect, table: pd.DataFrame) -> pd.DataFrame:
+def of_groups(solution: Solution, effect: Effect, table: pd.DataFrame, scale: scales.Scale = None) -> pd.DataFrame:
     """A table of groups with its meaning. A classic model's needs no printing."""
-    table.attrs["meaning"] = f"Each {table.index.name}'s {of_effect(solution, effect)}"
+    scale = scales.of_effect(scale, solution.hierarchy, effect)
+    rescaled = "" if scale is None else f" The table shows {scales.label('that', scale)}."
+    table.attrs["meaning"] = f"Each {table.index.name}'s {of_effect(solution, effect)}{rescaled}"
     return table if effect.centre else shown(table)
 
 

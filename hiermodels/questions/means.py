@@ -86,7 +86,7 @@ def of_new_group(solution: Solution, covariates: Mapping[str, Any]) -> tuple[dic
         scope, found = scope_of(solution, ScopeOptions(at=covariates, groups=NEW), "A new group"), {}
         if len(scope.own) == len(layout.groupings) or len(scope) > 1:
             raise DataError(f"{listing(list(covariates))} would pick out fitted groups. See groups() or means(at=).")
-        for name, effect in layout.effects.items():
+        for name, effect in layout.effects.items() if solution.has_group_term else ():
             if effect.centre:
                 found[name] = average(solution, scope, layout.term_of(effect))
             else:

@@ -143,7 +143,7 @@ class Posterior(Averages):
         if len(effects) > 1:
             return self._shown(tables.stacked_groups(self.solution, effects, interval(prob), scale))
         table = tables.groups(self.solution, effects[0], interval(prob), scale)
-        return self._shown(meaning.of_groups(self.solution, effects[0], table))
+        return self._shown(meaning.of_groups(self.solution, effects[0], table, scale))
 
     def heterogeneity(self, prob: float = 0.95, *, scale: Scale = None) -> pd.DataFrame:
         """How much the groups differ.

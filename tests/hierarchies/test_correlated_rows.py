@@ -245,7 +245,7 @@ def test_with_no_group_term_there_are_no_groups():
         with pytest.raises(hm.DataError, match="needs a group term"):
             question()
     assert "Groups" not in repr(posterior) and np.isfinite(posterior.loo()).all()
-    assert posterior.model.fit(seed=1).validate().ok
+    assert posterior.model.fit(seed=1).validate().ok and posterior.new_group().index.tolist() == ["theta"]
 
 
 def test_the_check_names_a_formula_that_cures_the_correlation():

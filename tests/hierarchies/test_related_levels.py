@@ -73,6 +73,7 @@ def test_the_tables_have_every_area_of_the_map(fit):
     for table in fit.groups(), fit.standardized(), fit.exceedance(0), fit.ranks():
         assert sorted(table.index) == NAMES and len(shapes.merge(table, on="area")) == 8
     assert fit.standardized().loc["Elgin", "verdict"] == "no data" and len(fit.loo(details=True)) == 7
+    assert repr(fit.groups(scale="exp")).endswith("The table shows exp(that).") and "exp(" not in repr(fit.groups())
     assert fit.predict({"area": ["Elgin"], "expected": [3]})["seen"].all()
     assert "borrow from the whole map alone: 'Harris'" in " ".join(fit.model.notes)
 
