@@ -6,7 +6,7 @@ import pandas as pd
 from hiermodels.text import printable
 
 WIDTH = 110
-ESTIMATES = ("median", "lower", "upper", "mean", "observed")
+ESTIMATES = ("median", "lower", "upper", "mean", "observed", "against", "difference")
 PROBABILITIES = ("probability", "p_effect", "p_higher", "p_highest", "p_lowest", "p_top")
 
 

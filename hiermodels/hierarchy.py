@@ -77,6 +77,8 @@ class Hierarchy(ABC):
     """For two-arm studies: the scale on which a study's effect is the difference between its arms."""
     event: str | None = None
     """The level that counts as an event, if the outcome was given as two levels."""
+    without_data = "no data"
+    """What is said of a group whose rows tell nothing about its effect."""
     expected: np.ndarray | None = None
     """Each row's expected events, if the user gave them."""
     residuals: "Residuals | None" = None
@@ -237,6 +239,10 @@ class Hierarchy(ABC):
     @abstractmethod
     def joint_graph(self, observed: bool) -> Any:
         """A ``pm.Model`` of the hyperparameters, the effects and, if they are ``observed``, the data."""
+
+    def findings(self) -> list[str]:
+        """The ``notes`` that belong beside a pooled effect."""
+        return []
 
     def notes(self) -> list[str]:
         """What a reader should know about how the data were read."""

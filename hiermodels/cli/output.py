@@ -59,7 +59,7 @@ def all_groups(result: Posterior, display: Display) -> pd.DataFrame:
 
 def _summary(result: Posterior, printing: Summarising) -> None:
     if not printing.all_groups:
-        write(repr(result.summary(**printing.shown)))
+        write(repr(result.summary(**printing.shown, brief=True)))
         return
     write(repr(result.summary(**printing.shown, rows=None)))
     # A multilevel model's summary lists the groups of one term only.

@@ -101,6 +101,7 @@ class _Studies(OneLevel):
 
 
 class TwoArmStudies(ShapedHierarchy):
+    without_data = "no information"
     name = "two_arm"
 
     def __init__(self, data: Dataset, options: Mapping[str, Any], priors: Given, pooling: Pooling) -> None:
@@ -138,15 +139,17 @@ class TwoArmStudies(ShapedHierarchy):
     def checks(self, solution: "Solution") -> list[Check]:
         return control_risk.check(self.data)
 
+    def findings(self) -> list[str]:
+        if not (silent := int((~self.studies.informative).sum())):
+            return []
+        why = "no events" if self.rates else "no events, or nothing but events,"
+        return [
+            f"Studies with {why} in both arms say nothing about a ratio: here {silent:,} of {len(self.studies):,}. "
+            "No cell was corrected."
+        ]
+
     def notes(self) -> list[str]:
-        notes, silent = super().notes(), int((~self.studies.informative).sum())
-        if silent:
-            why = "no events" if self.rates else "no events, or nothing but events,"
-            notes.append(
-                f"Studies with {why} in both arms say nothing about a ratio: here {silent:,} of {len(self.studies):,}. "
-                "No cell was corrected."
-            )
-        return notes
+        return super().notes() + self.findings()
 
     def prior_driven(self) -> list[str]:
         if self.studies.informative.any() and not self.studies.bounded.any():

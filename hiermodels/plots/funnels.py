@@ -18,7 +18,7 @@ from hiermodels.questions.scale import Scale
 if TYPE_CHECKING:
     from hiermodels.results.base import Posterior
 
-MOST_NAMED = 6
+MOST_NAMED = 30
 MANY = 200
 
 
@@ -166,7 +166,7 @@ def funnel(
 
 
 def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, labels: pd.Index) -> None:
-    """The first few points whose names would not overlap."""
+    """The first points whose names would not overlap."""
     places = (ax.transData - ax.transAxes).transform(np.column_stack([x, y]))
     taken: list[tuple[float, float, float]] = []
     for i, ((across, up), text) in enumerate(zip(places, canvas.distinct_short(list(labels[:100])), strict=False)):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
@@ -10,7 +11,7 @@ from hiermodels.errors import DataError, ImproperPosteriorError, check_whole
 from hiermodels.inference import ladder
 from hiermodels.plots import canvas, own_estimates
 from hiermodels.plots.canvas import BLUE, GREEN, GREY, MOST_ROWS, ORANGE, PINK
-from hiermodels.questions import comparison, drawing, means, standing
+from hiermodels.questions import comparison, drawing, means, standing, tables
 from hiermodels.questions import scale as scales
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.wording import Wording
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hiermodels.results.base import Posterior
 
 MOST_BARS = 3000
+NAMED_AT_EACH_END = 3
 
 
 def shrinkage(
@@ -151,11 +153,24 @@ def effects(
     if count <= MOST_ROWS:
         names = canvas.distinct_short(list(table.index), 16)
         ax.set_xticks(table["place"], names, rotation=90, fontsize="small", **canvas.PLAIN)
+    else:
+        _name_ends(ax, table.sort_values("place").index)
     canvas.effect_axis(ax, words.step_scale if is_deviation else scale, "y")
     title = f"medians and {words.percent} intervals" + (
         f", for {len(table):,} of {count:,}" if len(table) < count else ""
     )
     return canvas.finish(ax, f"{canvas.short(table.index.name)}, in order", canvas.short(found.heading, 140), title)
+
+
+def _name_ends(ax: Axes, ascending: pd.Index) -> None:
+    """In the two corners that a rising run of intervals leaves empty."""
+    ends = {
+        "Highest": (ascending[::-1], 0.02, 0.98, "left", "top"),
+        "Lowest": (ascending, 0.98, 0.02, "right", "bottom"),
+    }
+    for side, (labels, x, y, across, up) in ends.items():
+        text = f"{side}: {', '.join(canvas.distinct_short(list(labels[:NAMED_AT_EACH_END]), 16))}"
+        ax.text(x, y, text, transform=ax.transAxes, ha=across, va=up, fontsize="small", **canvas.PLAIN)
 
 
 def _extremes(order: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, str]:
@@ -211,7 +226,7 @@ def forest(
     name, table, title = effect.name, posterior.groups(effect.name, prob, scale=scale), ""
     rows = np.arange(len(table))
     if len(table) > most:
-        chosen, rows, title = _extremes(np.argsort(-table["median"].to_numpy(), kind="stable"), most)
+        chosen, rows, title = _extremes(tables.descending(table), most)
         table = table.iloc[chosen]
     ax = canvas.axes(ax, canvas.height_for(rows[-1] + 4))
     canvas.intervals(ax, rows, table, BLUE, f"median, {100 * prob:g}% interval")
@@ -221,10 +236,14 @@ def forest(
     if effect.centre and posterior.solution.hierarchy.pooling.has_centre:
         typical = means.typical(posterior.solution, effect)
         centre = scales.shown(drawing.summarise(posterior.solution, typical, ladder.interval(prob))[:3], scale)
-        ax.axvline(centre[1, 0], color=ORANGE, linewidth=0.8, linestyle=":")
+        # Under a spike, the centre is that of the groups with an effect, and no mark for the rest.
+        has_spike = posterior.solution.hierarchy.null is not None
+        if not has_spike:
+            ax.axvline(centre[1, 0], color=ORANGE, linewidth=0.8, linestyle=":")
         canvas.intervals(ax, [rows[-1] + 1.5], centre, ORANGE, marker="D")
         canvas.intervals(ax, [rows[-1] + 2.5], posterior.new_group(prob, scale=scale).loc[[name]], GREEN, marker="s")
-        positions, labels = [*positions, rows[-1] + 1.5, rows[-1] + 2.5], [*labels, "Population centre", "New group"]
+        positions += [rows[-1] + 1.5, rows[-1] + 2.5]
+        labels += ["Centre, if any effect" if has_spike else "Population centre", "New group"]
     if scale == "exp" or effect.centre is None:
         ax.axvline(1 if scale == "exp" else 0, color=GREY, linewidth=0.8, zorder=0)
     canvas.label_rows(ax, positions, labels)

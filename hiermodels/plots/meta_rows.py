@@ -131,6 +131,10 @@ def sheet(
         studies[["observed", "observed_lower", "observed_upper"]].to_numpy(),
         studies[meta.LIMITS].to_numpy(),
     )
+    # A study that tells nothing has the population's distribution, which would look like evidence.
+    layout = posterior.solution.layout
+    is_silent = ~layout.has_data(layout.effect()) if layout.fitted.by_group else np.zeros(len(own), bool)
+    shrunken = np.where(is_silent[:, None], np.nan, shrunken)
     pooled, weights = found.table.loc[meta.POOLED].to_numpy(), studies["weight"].to_numpy()
     interval, has_spread = _formatter(pooled, own), meta.PREDICTION in found.table.index
     headings = {
@@ -151,7 +155,7 @@ def sheet(
             "study",
             name,
             [cells[i] for cells in left.values()],
-            right(weights[i], own[i], shrunken[i]),
+            right(weights[i], own[i], None if is_silent[i] else shrunken[i]),
             own[i],
             shrunken[i] if has_spread else None,
             weights[i],

@@ -1,5 +1,8 @@
 """What a reader must not miss: the prior's part in the answer, groups that do not fit, and failed checks."""
 
+import re
+from itertools import takewhile
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +15,12 @@ FEW_GROUPS = 5
 # The summary names an outlier at this false-discovery rate, which is stricter than that of ``outliers()``.
 OUTLIER_RATE = 0.01
 PROBS = ladder.interval(0.95)
+
+
+def without_advice(caution: str) -> str:
+    """What is wrong, for a reader who will not refit: it stops before the first sentence with a call or a formula."""
+    problem, *rest = re.split(r"(?<=\.) (?=[A-Z])", caution)
+    return " ".join([problem, *takewhile(lambda text: not re.search(r"\w\(|\w=| ~ ", text), rest)])
 
 
 def _is_uncertain(solution: Solution) -> bool:
@@ -60,7 +69,10 @@ def _prior_driven(solution: Solution) -> list[str]:
     if has_few_groups(solution):
         reasons = ["there are fewer than five groups with data", *reasons]
     if not reasons and sensitivity.drives_answer(solution):
-        reasons = ["other reasonable priors on the spread give clearly different intervals (see sensitivity())"]
+        return [
+            "The prior drives the answer, because other reasonable priors on the spread give clearly different "
+            "intervals. See sensitivity()."
+        ]
     return [f"The prior drives the answer, because {' and '.join(reasons)}."] if reasons else []
 
 

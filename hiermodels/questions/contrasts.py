@@ -169,7 +169,7 @@ def _of_groups(solution: Solution, effect: Effect, a: Any, b: Any, probs: np.nda
     return meaning.answer(_columns(solution, compared), labels, text)
 
 
-def _pairs(scope: Scope, column: str, against_first: bool) -> np.ndarray:
+def pairs_of(scope: Scope, column: str, against_first: bool) -> np.ndarray:
     """The cells that differ in this column alone, each with the first such cell or with every earlier one."""
     strata, positions = scope.strata(column), scope.positions[column]
     order = np.lexsort((positions, strata))
@@ -211,7 +211,7 @@ def _of_values(
     scope = scope_of(solution, options.setting(column, [b, a]), "A contrast of means", scale)
     if len(scope.shown[column]) < 2:
         raise DataError(f"A contrast needs two different values of {column!r}, not {str(a)!r} twice.")
-    pairs, term = _pairs(scope, column, against_first=True), layout.term_of(effect) if effect else None
+    pairs, term = pairs_of(scope, column, against_first=True), layout.term_of(effect) if effect else None
     _require_pairs(pairs, column)
     compared = compare(solution, average(solution, scope, term), pairs, probs, scale)
     quantity = f"mean {effect.label}" if effect and term else meaning.outcome(solution, scope)
@@ -300,7 +300,7 @@ def pairwise(
         scope = scope_of(solution, _in_order(solution, column, options, against), "A comparison of means", scale)
     if len(scope.shown[column]) < 2:
         raise DataError(f"A comparison needs two different values of {column!r}. Give more in at=, or leave it out.")
-    pairs, kind = _pairs(scope, column, against is not None), RATIO if ratio else DIFFERENCE
+    pairs, kind = pairs_of(scope, column, against is not None), RATIO if ratio else DIFFERENCE
     _require_pairs(pairs, column)
     compared = compare(solution, average(solution, scope), pairs, probs, scale, (kind,))
     if not compared.summaries:

@@ -7,17 +7,19 @@ from hiermodels.data import meanings
 from hiermodels.data.layout import Effect
 from hiermodels.data.meanings import Meaning, Step
 from hiermodels.data.scope import NEW, TYPICAL, ScopeOptions
+from hiermodels.errors import listing
 from hiermodels.formatting import number, percentage
 from hiermodels.inference import ladder
 from hiermodels.questions import drawing, means, meta, profiling, summaries, survival, tables, wording
 from hiermodels.questions import scale as scales
-from hiermodels.questions.averages import average
+from hiermodels.questions.effects import Effects
 from hiermodels.questions.scale import Scale
-from hiermodels.questions.standing import HIGHER, LOWER, Standing
+from hiermodels.questions.standing import HIGHER, LOWER, Standing, is_standardised
 from hiermodels.questions.wording import Wording, capital, joined
 from hiermodels.text import as_text
 
 MOST_CATEGORIES_NAMED = 11
+OVERALL, COVARIATES, GROUPS = "Overall", "Covariates", "Groups"
 
 
 def share(value: float) -> str:
@@ -27,9 +29,11 @@ def share(value: float) -> str:
 def _share_with_interval(words: Wording, row: pd.Series) -> str:
     if row["lower"] == row["upper"]:
         return f"{row['median']:.0%}"
-    if row["upper"] < 0.01 or row["lower"] > 0.99:
+    if row["upper"] < 0.001 or row["lower"] > 0.99:
         return f"{share(row['median'])} (as is all its {words.percent} interval)"
-    return f"{share(row['median'])} ({words.percent} interval {share(row['lower'])} to {share(row['upper'])})"
+    # Whole percentages would make a small share's limits look alike.
+    text = "{:.1%}".format if row["upper"] < 0.1 else share
+    return f"{text(row['median'])} ({words.percent} interval {text(row['lower'])} to {text(row['upper'])})"
 
 
 def _new_group(words: Wording, name: str, noun: str, row: pd.Series) -> str:
@@ -82,7 +86,13 @@ def _population_of_effect(words: Wording, effect: Effect) -> list[str]:
             f"In a typical {noun} that has an effect{words.at_average}, the {name} is {centre}.",
         ]
     new = means.new_group(solution, {}, words.probs, words.scale).loc[effect.name]
-    return [f"In a typical {noun}{words.at_average}, the {name} is {centre}.", _new_group(words, name, noun, new)]
+    sentences = [
+        f"In {words.typical(effect)}{words.at_average}, the {name} is {centre}.",
+        _new_group(words, name, noun, new),
+    ]
+    if words.centre_is_mean and new["lower"] < new["upper"]:
+        sentences[1] += f" It is as likely to be below {number(new['median'], least=3)} as above."
+    return sentences
 
 
 def _nouns(words: Wording) -> str:
@@ -161,7 +171,8 @@ def _variance_shares(words: Wording) -> list[str]:
     ]
     left = " that the covariates leave" if words.layout.covariates else ""
     on_link = "" if words.link.is_identity else words.on_fitted_scale
-    rest = "The rest is sampling error." if is_meta else "The rest is from row to row."
+    icc = "That is the ICC" if len(parts) == 1 else "Each is an ICC"
+    rest = "The rest is sampling error." if is_meta else f"{icc}, and the rest is from row to row."
     sentence = f"Of the variance in {words.outcome}{left}{' (I²)' if is_meta else on_link}, {'; '.join(parts)}."
     return [f"{words.doubted(sentence, groups=True)} {rest}"]
 
@@ -174,82 +185,72 @@ def population(words: Wording) -> list[str]:
     shares = _variance_shares(words) if words.deviations and pooling.has_spread else []
     if found := meta.findings(words.solution, words.prob, words.scale):
         has_levels = len({effect.factor for effect in words.layout.effects.values()}) > 1
-        return _meta_analysis(words, found) + (shares if has_levels else [])
+        pooled, *rest = _meta_analysis(words, found)
+        return [pooled, *words.hierarchy.findings(), *rest, *(shares if has_levels else [])]
     if words.deviations:
         return _excess(words) + _population_of_rows(words) + shares
     return [text for effect in words.layout.effects.values() for text in _population_of_effect(words, effect)]
 
 
-def _averaged_effect(words: Wording, name: str) -> np.ndarray:
-    """A coefficient holds where the terms that it interacts with are zero. This is its effect at the data's values."""
-    solution = words.solution
-    term = next(term for term in solution.cached("terms", words.layout.terms).values() if name in term.names)
-
-    def summarise() -> np.ndarray:
-        scope = means.scope_of(solution, ScopeOptions(), "An average effect")
-        return drawing.summarise(solution, average(solution, scope, term, on_link=True), words.probs)
-
-    return solution.cached(("averaged", *term.names, *words.probs), summarise)[:, term.names.index(name)]
-
-
 def _coefficient(words: Wording, name: str, meaning: Meaning) -> str:
-    summary = (
-        _averaged_effect(words, name) if meaning.across else summaries.of_parameter(words.solution, name, words.probs)
-    )
-    # Where the design cannot estimate the average, the coefficient still holds at the others' reference.
-    if np.isnan(summary[1]):
-        summary = summaries.of_parameter(words.solution, name, words.probs)
-        meaning = meaning._replace(levels=meaning.where, across=())
+    summary = summaries.of_parameter(words.solution, name, words.probs)
     estimate = _estimate(words, summary, *(("exp", "") if meaning.predictor else (words.step_scale, words.step_unit)))
-    first, *others = map(words.step, meaning.steps)
     quantity = words.name(meaning.effect) if meaning.effect and len(words.layout.effects) > 1 else words.step_name
     if meaning.predictor:
-        subject, verb = f"the {wording.further_ratio(meaning.predictor)}", "is"
+        claim = f"the {wording.further_ratio(meaning.predictor)} is"
     elif words.link.ratio:
-        subject, verb = f"the {words.ratio} for {words.ratio_outcome}", "is"
+        claim = f"the {words.ratio} for {words.ratio_outcome} is"
     elif words.ratio:
-        subject, verb = f"the {quantity}", "is multiplied by"
+        claim = f"the {quantity} is multiplied by"
     else:
         article = "the " if quantity.startswith("change") or not words.link.is_identity else ""
-        subject, verb = f"the difference in {article}{quantity}", "is"
-    opening = capital(first) + (f",{wording.where(meaning.levels)}" if meaning.levels else "")
-    opening += f", averaged over {joined(meaning.across)}" if meaning.across else ""
-    if not others:
-        return f"{opening}, {subject} {verb} {estimate}."
-    subject = f"the factor by which {subject} changes" if verb != "is" else subject
-    verb = "is multiplied" if words.ratio or meaning.predictor else "changes"
-    return f"{opening}, {subject} {verb} by {estimate} {joined(others)}."
+        claim = f"the difference in {article}{quantity} is"
+    opening = capital(words.step(meaning.steps[0])) + (f",{wording.where(meaning.levels)}" if meaning.levels else "")
+    return f"{opening}, {claim} {estimate}."
 
 
-def _curve(words: Wording, column: str) -> str:
-    """A curve's coefficients mean nothing alone, so this gives its height at three places."""
-    layout = words.layout
-    at = np.quantile(layout.values.numbers[column], [0.1, 0.5, 0.9], weights=layout.weights, method="inverted_cdf")
-    at = np.unique(at)
-    table = means.means(
-        words.solution, ScopeOptions(at={column: layout.shown(column, at)}, groups=TYPICAL), words.probs, words.scale
-    )
-    heights = [
-        f"{words.estimate(row, words.unit)} at {column} {words.value(column, value)}"
-        for value, (_, row) in zip(at, table.iterrows(), strict=True)
-    ]
-    others = ", averaged over the other covariates," if len(words.layout.covariates) > 1 else ""
-    return f"The {words.mean_name} follows a curve in {column}. In a typical group{others} it is {joined(heights)}."
+def coefficients(words: Wording, most: int, compared: Effects | None = None) -> list[str]:
+    """Those that mean something alone: per what unit, and against which level. For counts they are ratios.
 
+    Curves and interactions are left to the table of effects, ``compared``, and only their doubts are stated.
+    """
 
-def coefficients(words: Wording, most: int) -> list[str]:
-    """Per what unit, and against which reference level. For counts they are odds or rate ratios."""
-    curves = dict.fromkeys(
-        column for meaning in words.coefficients.values() for column in meaning.curves if not meaning.predictor
-    )
-    plain = {name: own for name, own in words.coefficients.items() if own.steps and own.is_estimable and not own.curves}
-    sentences = [words.doubted(_curve(words, column), [column]) for column in curves]
-    sentences += [
-        words.doubted(_coefficient(words, name, plain[name]), plain[name].columns) for name in list(plain)[:most]
-    ]
+    def is_past_the_data(step: Step) -> bool:
+        """A ratio for one whole unit of a share, say, is huge and holds nowhere."""
+        numbers = words.layout.values.numbers
+        is_compared = compared is not None and step.variable in compared.columns and step.variable in numbers
+        return is_compared and bool(words.ratio) and np.ptp(numbers[step.variable]) < 1
+
+    plain = {
+        name: own
+        for name, own in words.coefficients.items()
+        if len(own.steps) == 1 and own.is_estimable and not (own.curves or own.across or is_past_the_data(own.steps[0]))
+    }
+    stated = list(plain.items())[:most]
+    sentences = [words.doubted(_coefficient(words, name, own), own.columns) for name, own in stated]
     if len(plain) > most:
         sentences.append(f"The population's table has the other coefficients ({len(plain) - most:,}).")
+    for column in compared.columns if compared else ():
+        sentence = f"The table of effects compares values of {column}."
+        if all(column not in own.columns for _, own in stated) and words.doubted(sentence, [column]) != sentence:
+            sentences.append(words.doubted(sentence, [column]))
+    if compared and compared.left_out:
+        sentences.append(f"The table of effects leaves out {listing(compared.left_out)}. See pairwise().")
     return sentences
+
+
+def is_profiling(words: Wording) -> bool:
+    """Whether the likely question is who differs: groups' events are adjusted for their cases, and for nothing else."""
+    effect = words.layout.effect()
+    return words.has_groups and is_standardised(words, effect) and not words.layout.own_covariates(effect.factor)
+
+
+def arranged(words: Wording, overall: list[str], covariates: list[str], groups: list[str]) -> dict[str, list[str]]:
+    """Sections of sentences, with the answer to the likely question first."""
+    sections = {OVERALL: overall, COVARIATES: covariates, GROUPS: groups}
+    if not words.deviations or meta.is_meta_analysis(words.solution):
+        return sections
+    return {name: sections[name] for name in [GROUPS] * is_profiling(words) + [COVARIATES]} | sections
 
 
 def extremes(words: Wording, standing: Standing, p_highest: pd.Series | None = None) -> list[str]:
@@ -258,7 +259,7 @@ def extremes(words: Wording, standing: Standing, p_highest: pd.Series | None = N
     table, noun = standing.table[has_data], standing.table.index.name
     if not table["median"].max() - table["median"].min() > 1e-12 * table["median"].abs().max():
         return []
-    first, last = table["median"].argmax(), table["median"].argmin()
+    first, last = tables.descending(table)[[0, -1]]
 
     def named(row: int) -> str:
         ties = int((table["median"] == table["median"].iloc[row]).sum()) - 1

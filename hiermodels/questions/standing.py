@@ -10,7 +10,7 @@ from hiermodels.questions import profiling, summaries, tables
 from hiermodels.questions import scale as scales
 from hiermodels.questions.wording import MOST_COVARIATES_NAMED, Wording, joined
 
-HIGHER, LOWER, NO_DATA = "higher", "lower", "no data"
+HIGHER, LOWER = "higher", "lower"
 
 
 class Standing(NamedTuple):
@@ -66,7 +66,7 @@ def _against(words: Wording, effect: Effect) -> str:
     shared = covariates if len(covariates) <= MOST_COVARIATES_NAMED else ["covariates"]
     if not effect.is_unit:
         shared = [words.noun(layout.unit(parent)) for parent in layout.parents(effect.factor)] + shared
-    return f"a typical {words.noun(effect)}" + (f" with the same {joined(shared)}" if shared else "")
+    return words.typical(effect) + (f" with the same {joined(shared)}" if shared else "")
 
 
 def _standardised(words: Wording, effect: Effect) -> Standing:
@@ -89,8 +89,14 @@ def standing(words: Wording, effect: Effect) -> Standing:
     higher, lower = _sides(words, effect)
     # With the spread fixed at zero, every group is its centre, and a side is only rounding.
     varies = (table["shrinkage"] < 1 - 1e-9).to_numpy() & (table["lower"] < table["upper"]).to_numpy()
-    cases = [~words.layout.has_data(effect), higher & varies, lower & varies]
+    cases = {
+        words.hierarchy.without_data: ~words.layout.has_data(effect),
+        HIGHER: higher & varies,
+        LOWER: lower & varies,
+    }
+    if words.hierarchy.null is not None:
+        cases["no effect"] = (table["lower"] == table["upper"]).to_numpy()
     table["verdict"] = np.select(
-        cases, [NO_DATA, HIGHER, LOWER], "as expected" if words.hierarchy.null is None else "unclear"
+        list(cases.values()), list(cases), "as expected" if words.hierarchy.null is None else "unclear"
     )
     return Standing(effect, table, words.name(effect), words.unit_of(effect), _against(words, effect))

@@ -105,3 +105,9 @@ def weights(solution: Solution) -> pd.Series:
     precisions = solution.hierarchy.weights(rule.points, groups.picks[effect.factor].levels)
     shares = rule.point_weights @ (precisions / (precisions @ np.bincount(codes))[:, None])
     return pd.Series(shares[codes], index=solution.layout.labels(effect), name="weight")
+
+
+def descending(table: pd.DataFrame) -> np.ndarray:
+    """Positions from the highest estimate. Medians tie under a spike at no effect, and then the means decide."""
+    medians = table["median"].fillna(table["median"].median())
+    return np.lexsort((-table.get("mean", medians).fillna(medians).to_numpy(), -medians.to_numpy()))

@@ -42,7 +42,7 @@ def capital(text: str) -> str:
 
 def group(noun: Hashable, label: Hashable) -> str:
     """Ward 7, whether its label is "7" or "Ward 7"."""
-    words = str(label).casefold().replace(",", " ").split()
+    words = re.split(r"[\s,\-_]+|(?<=\D)(?=\d)", str(label).casefold()) + str(label).casefold().split()
     return str(label) if str(noun).casefold() in words else f"{noun} {label}"
 
 
@@ -127,6 +127,15 @@ class Wording:
         has_own_labels = is_nested and len(self.layout.column_labels(columns[-1])) == len(self.layout.labels(effect))
         return columns[-1] if has_own_labels else name
 
+    @property
+    def centre_is_mean(self) -> bool:
+        """A classic model's centre is the mean of the groups' rates, which most of them lie below if it is skewed."""
+        return not (self.deviations or self.link.is_identity)
+
+    def typical(self, effect: Effect) -> str:
+        """The group at the population's centre."""
+        return f"{'an average' if self.centre_is_mean else 'a typical'} {self.noun(effect)}"
+
     def doubted(self, sentence: str, columns: Collection[str] = (), groups: bool = False, centre: bool = False) -> str:
         """A finding on these columns, the groups or the centre, which says so if a failed check undermines it."""
         doubts = [check.doubt for check in suite.run(self.solution) if check.failed]
@@ -176,7 +185,12 @@ class Wording:
         """What the mean of a row is."""
         if self.link.is_identity:
             return self._measured(self.outcome)
-        return self.given_outcome or f"{'rate of' if self.layout.counts_events else 'mean'} {self.outcome}"
+        if self.given_outcome:
+            return self.given_outcome
+        if self.deviations and self.link.support[1] == 1 and self.layout.size_label == "rows" and not self.unit:
+            return f"probability of {self.outcome if self.hierarchy.event else repr(self.outcome)}"
+        is_rate = self.layout.counts_events and bool(self.layout.weighted_by or self.unit or not self.deviations)
+        return f"{'rate of' if is_rate else 'mean'} {self.outcome}"
 
     @property
     def step_name(self) -> str:
@@ -190,10 +204,13 @@ class Wording:
         """What follows a mean or a rate: empty, or with a leading space."""
         if self.given_unit:
             return f" {self.given_unit}"
-        if not self.layout.counts_events or not isinstance(self.scale, int | float | np.number):
-            return ""
         size = self.layout.size_label
         is_counted = self.link.support[1] == 1 or size == "rows"
+        if not self.layout.counts_events:
+            return ""
+        if not isinstance(self.scale, int | float | np.number):
+            # A classic model's name for its rate has both columns in it.
+            return f" per unit of {size}" if self.deviations and not is_counted else ""
         return f" per {self.scale:,.10g} {size if is_counted else f'units of {size}'}"
 
     @property
@@ -327,7 +344,7 @@ class Wording:
         for name, effect in self.layout.effects.items():
             noun = self.noun(effect)
             if effect.centre:
-                words[effect.centre] = f"typical {self.name(effect)}"
+                words[effect.centre] = f"{'average' if self.centre_is_mean else 'typical'} {self.name(effect)}"
                 words[f"new group's {name}"] = f"{self.name(effect)} in a new {noun}"
             else:
                 words[f"new group's {name}"] = f"how far a new {noun} is from a typical one"

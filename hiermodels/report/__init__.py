@@ -11,7 +11,8 @@ from hiermodels.formatting import cells, formatted
 from hiermodels.io import writing
 from hiermodels.plots import own_estimates
 from hiermodels.progress import Progress
-from hiermodels.questions import findings, summary
+from hiermodels.questions import effects, findings, summary
+from hiermodels.questions.cautions import without_advice
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.standing import standing
 from hiermodels.questions.wording import Wording
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from hiermodels.results.base import Posterior
 
 MOST_COEFFICIENTS = 30
+MOST_COMPARISONS = 60
 
 
 def _groups(posterior: "Posterior", words: Wording, effect: Effect) -> tuple[list[str], dict[str, Any]]:
@@ -101,19 +103,22 @@ def write(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hiermodels.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["formatted"] = formatted
+    environment.filters |= {"formatted": formatted, "without_advice": without_advice}
     with Progress("Writing the report", patience=0):
         groups = [_groups(posterior, words, effect) for effect in words.group_effects]
         equations = words.hierarchy.equations() if posterior.is_fixed else posterior.model.equations()
-        sections = {
-            "Overall": findings.population(words),
-            "Covariates": findings.coefficients(words, MOST_COEFFICIENTS),
-            "Groups": [sentence for sentences, _ in groups for sentence in sentences],
-        }
+        compared = effects.effects(words, MOST_COMPARISONS)
+        sections = findings.arranged(
+            words,
+            findings.population(words),
+            findings.coefficients(words, MOST_COEFFICIENTS, compared),
+            [sentence for sentences, _ in groups for sentence in sentences],
+        )
         page = environment.get_template("report.html").render(
             title=title or f"{words.outcome}, by {words.noun(words.layout.effect())}",
             brief=posterior.summary(prob, scale=scale),
-            findings={name: sentences for name, sentences in sections.items() if sentences},
+            findings=sections,
+            effects={findings.COVARIATES: compared} if compared else {},
             glossary=words.glossary,
             pictures=pictures.pictures(posterior, words),
             groups_heading=summary.GROUPS,

@@ -102,12 +102,30 @@ function layOutSheet(sheet, { columns }, rows, search) {
   });
 }
 
+const wordsOf = (text) => searchable(text).match(/[\p{L}\p{N}]+/gu) ?? [];
+
+// What a row can be found by: its label, and the words of that and of its other text, such as its verdict.
+function searchKeys({ noun, columns }) {
+  const texts = columns.filter(({ kind }) => kind === "text");
+  return columns[0].cells.map((label, row) => ({
+    label: searchable(label),
+    words: ` ${wordsOf([noun, ...texts.map(({ cells }) => cells[row])].join(" ")).join(" ")} `,
+  }));
+}
+
+// The strictest reading that finds anything, so that "rat 9" is not also rat 90, nor "Kansas" Arkansas.
 function matching(order, keys, noun, search) {
-  const wanted = searchable(search);
-  // The findings write "rat 9", which should not also find rat 90.
-  const named = order.filter((row) => `${noun} ${keys[row]}` === wanted);
-  if (named.length) return named;
-  return order.filter((row) => keys[row].includes(wanted) || (wanted.startsWith(noun) && `${noun} ${keys[row]}`.startsWith(wanted)));
+  const [wanted, words] = [searchable(search), wordsOf(search)];
+  const readings = [
+    ({ label }) => `${noun} ${label}` === wanted,
+    (key) => words.length && words.every((word) => key.words.includes(` ${word}`)),
+    ({ label }) => label.includes(wanted),
+  ];
+  for (const reading of readings) {
+    const found = order.filter((row) => reading(keys[row]));
+    if (found.length) return found;
+  }
+  return [];
 }
 
 function show(table, place) {
@@ -124,7 +142,7 @@ function show(table, place) {
   const grid = add(frame, "table");
   const header = add(add(grid, "thead"), "tr");
   const body = add(grid, "tbody");
-  const keys = columns[0].cells.map(searchable);
+  const keys = searchKeys(table);
   const state = { search: "", sorted: null, sign: 1, first: 0, ...history.state?.[place] };
   let order, rows;
 

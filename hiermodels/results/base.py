@@ -682,8 +682,10 @@ class Posterior(Averages):
 
     # Output
 
-    def summary(self, prob: float = 0.95, *, scale: Scale = None, rows: int | None = 20) -> Summary:
-        """What printing shows, with a choice of interval and scale.
+    def summary(
+        self, prob: float = 0.95, *, scale: Scale = None, rows: int | None = 20, brief: bool = False
+    ) -> Summary:
+        """The findings, the population, the groups and the priors, with a choice of interval and scale.
 
         Parameters
         ----------
@@ -693,6 +695,8 @@ class Posterior(Averages):
             The display scale: a multiplier, "exp", "tanh" or "expit". See ``Posterior.population``.
         rows
             Past this many groups, only the extremes are listed. None lists every group.
+        brief
+            For a multilevel model, leave out the groups, the priors and the parts of curves, as printing does.
 
         Returns
         -------
@@ -706,7 +710,7 @@ class Posterior(Averages):
         'Gamma-Poisson model of 10 groups, ...'
         """
         title = f"{self.model.title}. {self.method}."
-        return summary.summary(self.solution, title, self.model.notes, self.verdict(), prob, scale, rows)
+        return summary.summary(self.solution, title, self.model.notes, self.verdict(), prob, scale, rows, brief)
 
     def save(self, path: PathLike) -> Path:
         """Write a netCDF file that ``hm.load`` and ArviZ can open.
@@ -807,7 +811,7 @@ class Posterior(Averages):
         return [*names, "coefficient"] if parameters.coefficients else names
 
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return repr(self.summary(brief=True))
 
     def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return self.summary(brief=True)._repr_html_()
