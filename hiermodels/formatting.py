@@ -63,15 +63,15 @@ def formatted(table: pd.DataFrame, alike: bool = False) -> pd.DataFrame:
     """
     unbounded = np.full(len(table), np.inf)
     width = (table["upper"] - table["lower"]).to_numpy() if "upper" in table else unbounded
-    columns = {}
+    columns, centre = {}, table.get("median", table.get("difference"))
     for name, column in table.items():
         is_estimate = name in ESTIMATES and "upper" in table
         if column.dtype.kind != "f":
             text = [printable(value) for value in column]
         elif name in PROBABILITIES:
             text = list(map(probability, column))
-        elif alike and is_estimate and "median" in table:
-            text = cells(column.to_numpy(), column_format(table["median"].to_numpy(), width))
+        elif alike and is_estimate and centre is not None:
+            text = cells(column.to_numpy(), column_format(centre.to_numpy(), width))
         elif alike:
             text = cells(column.to_numpy(), column_format(column.to_numpy()))
         else:

@@ -188,7 +188,7 @@ def population(words: Wording) -> list[str]:
         pooled, *rest = _meta_analysis(words, found)
         return [pooled, *words.hierarchy.findings(), *rest, *(shares if has_levels else [])]
     if words.deviations:
-        return _excess(words) + _population_of_rows(words) + shares
+        return _population_of_rows(words) + shares
     return [text for effect in words.layout.effects.values() for text in _population_of_effect(words, effect)]
 
 
@@ -247,10 +247,11 @@ def is_profiling(words: Wording) -> bool:
 
 def arranged(words: Wording, overall: list[str], covariates: list[str], groups: list[str]) -> dict[str, list[str]]:
     """Sections of sentences, with the answer to the likely question first."""
-    sections = {OVERALL: overall, COVARIATES: covariates, GROUPS: groups}
     if not words.deviations or meta.is_meta_analysis(words.solution):
-        return sections
-    return {name: sections[name] for name in [GROUPS] * is_profiling(words) + [COVARIATES]} | sections
+        return {OVERALL: overall, COVARIATES: covariates, GROUPS: groups}
+    if is_profiling(words):
+        return {GROUPS: _excess(words) + groups, COVARIATES: covariates, OVERALL: overall}
+    return {COVARIATES: covariates, OVERALL: _excess(words) + overall, GROUPS: groups}
 
 
 def extremes(words: Wording, standing: Standing, p_highest: pd.Series | None = None) -> list[str]:

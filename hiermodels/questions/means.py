@@ -105,7 +105,7 @@ def new_group(solution: Solution, covariates: Mapping[str, Any], probs: np.ndarr
     rows = summarise() if covariates else solution.cached(("new group", *probs), summarise)
     shown = {name: scales.of_values(scale, solution.hierarchy, own.rows.natural) for name, own in found.items()}
     table = summaries.frame({name: scales.summary(own, shown[name]) for name, own in rows.items()})
-    subject = meaning.outcome(solution) if "theta" in found else "intercept and slope"
+    subject = scales.label(meaning.outcome(solution), shown["theta"]) if "theta" in found else "intercept and slope"
     subject = f"the row theta is the {subject}" if "theta" in found and len(found) > 1 else subject
     term = solution.layout.term_of(solution.layout.effect())
     stated = term.predictors if term else ()

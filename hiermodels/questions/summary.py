@@ -21,6 +21,8 @@ from hiermodels.text import printable
 MOST_COEFFICIENTS = 6
 MOST_COMPARISONS = 12
 GROUPS = findings.GROUPS
+# The tables whose rows are all in one unit.
+ALIKE = GROUPS, effects.HEADING
 THE_REST = "For the groups, the priors and every coefficient, use summary() (--all-groups)."
 EVERY_GROUP = "For every group, use summary(rows=None) (--all-groups)."
 
@@ -70,7 +72,7 @@ class Summary:
         return [part for part in parts if part]
 
     def _table_text(self, name: str) -> str:
-        lines = as_text(self.tables[name], alike=name.startswith(GROUPS)).split("\n")
+        lines = as_text(self.tables[name], alike=name.startswith(ALIKE)).split("\n")
         if name == "Population" and len(lines) == len(self.tables[name]) + 1:
             words = ["", *(printable(self.glossary.get(row, "")) for row in self.tables[name].index)]
             lines = [f"{line}  {meaning}".rstrip() for line, meaning in zip(lines, words, strict=True)]
@@ -95,7 +97,7 @@ class Summary:
         def table(name: str, frame: pd.DataFrame) -> str:
             if name == "Population":
                 frame = frame.assign(meaning=[self.glossary.get(row, "") for row in frame.index])
-            return f"<p><b>{html.escape(name)}</b></p>{formatted(frame, name.startswith(GROUPS)).to_html()}"
+            return f"<p><b>{html.escape(name)}</b></p>{formatted(frame, name.startswith(ALIKE)).to_html()}"
 
         def listed(texts: list[str]) -> str:
             return f"<ul>{''.join(f'<li>{html.escape(text)}</li>' for text in texts)}</ul>"

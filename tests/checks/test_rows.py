@@ -44,7 +44,7 @@ def test_a_misfit_is_found_and_its_cure_passes(name):
     if "hm.multilevel" in message:
         cured = eval(message[message.index("hm.multilevel") :].removesuffix("."), {"hm": hm, "data": data})
     else:
-        cured = hm.multilevel(data, message.split("'")[1])
+        cured = hm.multilevel(data, message.split("formula '")[1].split("'")[0])
     assert not cured.empirical_bayes().checks()["failed"].any()
 
 

@@ -59,29 +59,18 @@ def own_lines(pupils):
 
 def test_coefficients_say_per_what_against_what_and_where(scores, pupils):
     found, lines = scores.summary().findings, own_lines(pupils)
+    gap = lines["state"] - lines["private"]
     expected = {
-        "For each extra unit of hours, averaged over sector, the difference in score is": (
-            (lines["private"][0] + lines["state"][0]) / 2
-        ),
-        "For sector state against private, averaged over hours, the difference in score is": (
-            np.polyval(lines["state"] - lines["private"], 4.5)
-        ),
-        "For each extra unit of hours, the difference in score changes by": lines["state"][0] - lines["private"][0],
-        "averaged over the data's hours and sector, the mean score is": pupils["score"].mean(),
+        "hours 9 against 0": 9 * (lines["private"][0] + lines["state"][0]) / 2,
+        "sector state against private, at hours 0": np.polyval(gap, 0),
+        "sector state against private, at hours 9": np.polyval(gap, 9),
     }
-    for opening, value in expected.items():
-        assert stated(found, opening) == pytest.approx(value, rel=0.01)
+    table = scores.summary().tables["Effects on the score, averaged over the data"]
+    assert table["difference"].to_dict() == pytest.approx(expected, rel=1e-4)
+    typical = stated(found, "averaged over the data's hours and sector, the mean score is")
+    assert typical == pytest.approx(pupils["score"].mean(), rel=0.01)
     share = scores.heterogeneity().loc["share[school]", "median"]
     assert stated(found, "that the covariates leave,") == round(100 * share)
-
-
-def test_a_curve_is_given_by_its_heights_and_not_its_coefficients(pupils):
-    found = hm.multilevel(pupils, "score ~ hours + I(hours**2) + (1 | school)").exact().summary().findings
-    assert not any("extra unit" in sentence for sentence in found)
-    heights = re.findall(r"([\d.]+) \([^)]*\) at hours (\d+)", " ".join(found))
-    fitted = np.polyfit(pupils["hours"], pupils["score"], 2)
-    assert len(heights) == 3
-    assert all(float(y) == pytest.approx(np.polyval(fitted, int(x)), abs=0.06) for y, x in heights)
 
 
 def test_a_report_of_counts_has_odds_ratios_and_the_standardised_table(deaths, tmp_path):

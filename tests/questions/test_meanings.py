@@ -36,7 +36,7 @@ def test_every_headline_rate_is_near_the_observed_one_however_rows_are_split(ban
     summed = hm.multilevel(bands, "deaths ~ band + (1 | area)", family="binomial", trials="people").fit(seed=1)
     observed = bands["deaths"].sum() / bands["people"].sum()
     for fit in (summed, by_person):
-        headline = numbers(fit.summary().findings[0])[0]
+        headline = numbers(next(text for text in fit.summary().findings if text.startswith("In a typical")))[0]
         found = [fit.means()["median"].item(), fit.new_group().loc["theta", "median"], headline]
         assert found == pytest.approx([observed] * 3, rel=0.05)
         assert fit.as_prior().cdf(observed) == pytest.approx(0.5, abs=0.1)

@@ -133,7 +133,9 @@ def test_a_long_table_shows_its_extremes(exacts):
     assert len(whole) == 71
     assert "rows=None" in said(exact)
     assert "rows=None" not in repr(exact.summary(rows=None))
-    assert list(short["median"]) == list(whole["median"].sort_values(ascending=False).iloc[[*range(5), *range(-5, 0)]])
+    assert list(short["median"][:-1]) == list(
+        whole["median"].sort_values(ascending=False).iloc[[*range(5), *range(-5, 0)]]
+    )
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_the_answer_fills_the_first_screen(exacts):
     lines = repr(exacts["rat_tumors"]).splitlines()
     assert len(lines) < 40
     first = " ".join(lines[:24])
-    assert first.index("In a typical experiment, the rate (tumors / rats) is 0.144") < first.index("Population")
+    assert first.index("In an average experiment, the rate (tumors / rats) is 0.144") < first.index("Population")
     assert "new group's theta" in first
     growth = repr(exacts["rat_growth"])
     assert growth.index("Warning") < growth.index("In a typical rat") < growth.index("Population")

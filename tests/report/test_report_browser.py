@@ -223,7 +223,7 @@ def test_after_back_the_search_the_table_and_the_download_agree(report):
     report.go_back()
     assert search(report).input_value() == "5"
     assert column(report, "site") == before == downloaded(report)[1]["site"].tolist()
-    assert set(before) == {site for site in SITES if "5" in site}
+    assert set(before) == {site for site in SITES if site.startswith("5")}
 
 
 def test_search_forgives_what_a_reader_would_not_notice(report):
@@ -271,3 +271,12 @@ def test_keyboard_focus_is_never_hidden_or_dropped(report):
     report.keyboard.press("Enter")
     assert column(report, "site")[0] == "3"
     assert report.evaluate("document.activeElement.textContent") == "site"
+
+
+def test_search_takes_words_in_any_order_and_finds_verdicts(page, tmp_path):
+    places = ["Florida / Sarasota", "Florida / Lee", "Kansas / Ford", "Arkansas / Lee", "test-284", "Ohio / Knox"]
+    exact = hm.normal_normal(estimate=[0, 0, 0, 0, 0, 9], se=[0.1] * 6, group=places).exact()
+    page.goto(exact.report(tmp_path / "places.html").as_uri())
+    for typed, row in {"Sarasota, Florida": 0, "Kansas": 2, "test 284": 4, "higher": 5}.items():
+        search(page).fill(typed)
+        assert page.locator("#groups .screen tbody td:first-child").all_inner_texts() == [places[row]]
