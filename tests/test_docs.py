@@ -1,4 +1,4 @@
-"""Every Python example in the README and the docs runs, and every link between pages leads somewhere."""
+"""The README shows what its example prints, and every link leads somewhere. Building the site runs the manual."""
 
 import re
 import tomllib
@@ -12,18 +12,15 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = sorted((ROOT / "docs" / "reference").glob("*.md"))
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for number, code in enumerate(examples(page), 1):
-        exec(compile(code, f"{page.name}, example {number}", "exec"), names)
+def test_the_readme_shows_what_its_example_prints(capsys):
+    code, shown = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL).groups()
+    exec(code, {})
     plt.close("all")
-    assert "hm" in names
+    assert capsys.readouterr().out.split() == shown.split()
+
+
+def test_examples_show_results_and_assert_nothing():
+    assert [page.name for page in PAGES if re.search(r"^\s*assert ", page.read_text("utf-8"), re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("page", PAGES + REFERENCE, ids=lambda page: str(page.relative_to(ROOT)))
@@ -34,12 +31,6 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    # The site's front page stands in for the README.
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme and page.name != "index.md"] == []
 
 
 def test_the_site_s_menu_lists_every_page():

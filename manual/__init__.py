@@ -1,0 +1,1 @@
+"""What the manual's site adds to its Markdown: the examples' output, typeset formulas and the notebooks."""
