@@ -10,7 +10,7 @@ call that fits them exactly. Giving ``add``, the amount to add, accepts them as 
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -101,7 +101,7 @@ def _typed(table: Table, name: Any, cells: pd.Series) -> Any:
     return cells if (np.isnan(values) & ~missing).any() else values
 
 
-def _result(table: Table, estimate: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
+def _result(table: Table, estimate: np.ndarray, variance: np.ndarray, counts: Iterable[Any] = ()) -> pd.DataFrame:
     undefined = ~(np.isfinite(estimate) & np.isfinite(variance) & (variance > 0))
     if undefined.any():
         places = listing([table.place(row) for row in np.flatnonzero(undefined).tolist()])
@@ -114,6 +114,8 @@ def _result(table: Table, estimate: np.ndarray, variance: np.ndarray) -> pd.Data
         cells = table.column(name).iloc[table.rows]
         frame[name] = _typed(table, name, cells) if table.from_file else cells.array
     frame = frame.assign(estimate=estimate, se=np.sqrt(variance))
+    # A forest plot prints each arm's events and size, whatever their columns are called.
+    frame.attrs["counts"] = list(counts)
     return frame.reset_index(drop=True) if table.from_file else frame
 
 
@@ -153,10 +155,11 @@ def _two_by_two(
     kinds = {f"{arm}_{part}": kind for arm in ARMS for part, kind in (("events", COUNT), ("total", SIZE))}
     table, (a, treated, c, control) = _read(data, kinds, columns, rules)
     cells = np.array([a, treated - a, c, control - c])
-    call = _exact_call("two_arm", {role: columns.get(role, role) for role in kinds}, columns)
+    names = {role: columns.get(role, role) for role in kinds}
+    call = _exact_call("two_arm", names, columns)
     with np.errstate(all="ignore"):
         kept = _corrected(cells, add, lambda: sparse_counts.two_by_two_bias(cells, measure), f"{call}, for odds ratios")
-        return _result(table, *measure(kept))
+        return _result(table, *measure(kept), counts=names.values())
 
 
 def _log_odds_ratio(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -291,11 +294,12 @@ def log_rate_ratio(data: Any, *, add: float | None = None, **columns: Any) -> pd
     kinds = {f"{arm}_{part}": kind for arm in ARMS for part, kind in (("events", COUNT), ("exposure", POSITIVE))}
     table, (a, treated, c, control) = _read(data, kinds, columns)
     events, exposures = np.array([a, c]), np.array([treated, control])
-    call = _exact_call("two_arm", {role: columns.get(role, role) for role in kinds}, columns)
+    names = {role: columns.get(role, role) for role in kinds}
+    call = _exact_call("two_arm", names, columns)
     with np.errstate(all="ignore"):
         kept = _corrected(events, add, lambda: sparse_counts.rate_ratio_bias(events, exposures, _log_ratio), call)
         estimate, variance = _log_ratio(kept)
-        return _result(table, estimate - np.log(treated / control), variance)
+        return _result(table, estimate - np.log(treated / control), variance, counts=names.values())
 
 
 def logit_proportion(data: Any, *, add: float | None = None, **columns: Any) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from hiermodels import formatting
 from hiermodels.data import labels
 from hiermodels.data.table import Table, open_table
 from hiermodels.errors import DataError, listing
@@ -70,7 +71,9 @@ def _cells(table: Table, name: Any) -> list[str]:
     return [text(value) for value in table.column(name).iloc[table.rows]]
 
 
-def _text_columns(posterior: "Posterior", table: Table, columns: Sequence[str] | None) -> dict[str, list[str]]:
+def _text_columns(
+    posterior: "Posterior", table: Table, columns: Sequence[str] | None, counted: Sequence[str]
+) -> dict[str, list[str]]:
     """Each arm's events over its size, where the model or the table has them, and then the named columns."""
     solution, found = posterior.solution, {}
     if solution.hierarchy.likelihood.discrete:
@@ -78,7 +81,8 @@ def _text_columns(posterior: "Posterior", table: Table, columns: Sequence[str] |
             [f"{x:.10g}" for x in each] for each in solution.layout.group_columns(solution.layout.effect()).values()
         ]
     else:
-        choices = ([f"{arm}_{part}" for arm in ARMS for part in ("events", size)] for size in ("total", "exposure"))
+        usual = [[f"{arm}_{part}" for arm in ARMS for part in ("events", size)] for size in ("total", "exposure")]
+        choices = filter(None, [counted, *usual])
         counts = [_cells(table, name) for name in next((names for names in choices if all(map(table.has, names))), [])]
     for name in columns or ():
         found[canvas.short(name, 24)] = _cells(table, name)
@@ -126,7 +130,8 @@ def sheet(
     columns = [columns] if isinstance(columns, str) else columns
     review = posterior.meta_analysis(prob, scale=scale)
     table = _matched(posterior, data, [*(columns or ()), *([] if by is None else [by])])
-    studies, found, left = review.studies(), review.findings, _text_columns(posterior, table, columns)
+    left = _text_columns(posterior, table, columns, getattr(data, "attrs", {}).get("counts", ()))
+    studies, found = review.studies(), review.findings
     own, shrunken = (
         studies[["observed", "observed_lower", "observed_upper"]].to_numpy(),
         studies[meta.LIMITS].to_numpy(),
@@ -173,6 +178,13 @@ def sheet(
         if values is not None:
             rows.append(summary("pooled", "Subgroup", values, weights[members].sum()))
         rows += [Row("note", note), Row("heading")] if note else [Row("heading")]
+
+    if by in layout.covariates:
+        test = posterior.joint_test(by).iloc[0]
+        p_value = formatting.probability(test["p_value"])
+        rows.append(
+            Row("note", f"Test of subgroup differences: χ² = {test['chi2']:.2f}, df {test['df']:g}, p {p_value}")
+        )
 
     name = "Pooled effect, at the mean covariates" if found.is_adjusted else "Pooled effect"
     rows.append(summary("pooled", name, pooled, weights.sum()))

@@ -77,7 +77,9 @@ def _differences(found: Average, pairs: np.ndarray) -> Average:
     return replace(found, rows=found.rows.main(), weights=found.weights[pairs[0]] - found.weights[pairs[1]]).collapsed()
 
 
-def _exact_differences(solution: Solution, found: Average, pairs: np.ndarray, probs: np.ndarray) -> Compared | None:
+def _exact_differences(
+    solution: Solution, found: Average, pairs: np.ndarray, probs: np.ndarray, with_chances: bool
+) -> Compared | None:
     """Where each difference is one linear function, as that of two arms in a normal model is, it needs no draws."""
     if (
         not solution.layout.link.is_identity
@@ -89,7 +91,7 @@ def _exact_differences(solution: Solution, found: Average, pairs: np.ndarray, pr
     if (query := _differences(found, pairs).query) is None:
         return None
     query = query.on_link()
-    higher = summaries.chance(solution, query, 0.0, below=False)
+    higher = summaries.chance(solution, query, 0.0, below=False) if with_chances else np.full(len(query), np.nan)
     return Compared({DIFFERENCE: summaries.of_query(solution, query, probs)}, higher, np.zeros(len(query)))
 
 
@@ -101,9 +103,13 @@ def compare(
     scale: Scale,
     kinds: tuple[str, ...] = (DIFFERENCE, RATIO),
     is_mean: bool = True,
+    with_chances: bool = True,
 ) -> Compared:
-    """``pairs`` has two rows of positions among the cells. A ratio that means nothing is left out."""
-    compared = _compare(solution, found, pairs, probs, scale, kinds, is_mean)
+    """``pairs`` has two rows of positions among the cells. A ratio that means nothing is left out.
+
+    Without ``with_chances``, the probabilities may be NaN: exact ones cost more than the differences do.
+    """
+    compared = _compare(solution, found, pairs, probs, scale, kinds, is_mean, with_chances)
     if (both := found.is_estimable(solution.layout)[pairs].all(axis=0)).all():
         return compared
     # A linear difference may be estimable even so, where the two cells lack the same thing.
@@ -127,10 +133,11 @@ def _compare(
     scale: Scale,
     kinds: tuple[str, ...],
     is_mean: bool,
+    with_chances: bool,
 ) -> Compared:
     scale = scales.of_values(scale, solution.hierarchy, is_mean)
     wanted = {name: own for name, own in _comparisons(solution, found, pairs, scale, is_mean).items() if name in kinds}
-    exact = None if scales.is_curved(scale) else _exact_differences(solution, found, pairs, probs)
+    exact = None if scales.is_curved(scale) else _exact_differences(solution, found, pairs, probs, with_chances)
     results = {DIFFERENCE: scales.summary(exact.summaries[DIFFERENCE], scale)} if exact and DIFFERENCE in wanted else {}
     if exact and results.keys() == wanted.keys():
         return exact._replace(summaries=results)

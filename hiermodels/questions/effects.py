@@ -89,7 +89,9 @@ def _comparisons(words: Wording, settings: dict[str, dict[str, Any]], column: st
     scope = scopes.build(layout, ScopeOptions(at=at))
     found, pairs = average(solution, scope), contrasts.pairs_of(scope, column, against_first=True)
     means = scales.shown(drawing.summarise(solution, found, words.probs)[1], scale)
-    compared = contrasts.compare(solution, found, pairs, words.probs, scale, (contrasts.DIFFERENCE,))
+    compared = contrasts.compare(
+        solution, found, pairs, words.probs, scale, (contrasts.DIFFERENCE,), with_chances=False
+    )
     lower, difference, upper = compared.summaries[contrasts.DIFFERENCE][:3]
 
     def text(name: str, cell: int) -> str:
