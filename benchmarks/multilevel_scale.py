@@ -3,6 +3,7 @@
 import signal
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,8 @@ def _to_groups(kind: str, rows: int, groups: int) -> tuple[float, float]:
     # A fit of the same kind and shape comes first, so that the timed one does not compile.
     case = multilevel_cases.simulated(kind, rows, groups)
     if kind == "map":
-        case.model().fit(10, 1, seed=1, tune=1)
+        with warnings.catch_warnings(action="ignore", category=hm.ConvergenceWarning):
+            case.model().fit(10, 1, seed=1, tune=1)
     else:
         answer(multilevel_cases.simulated(kind, 2000, 200 if kind in multilevel_cases.TRIAL_TERMS else None))
     return seconds(partial(answer, case)), scale.peak_memory()

@@ -348,9 +348,6 @@ def _laplace_density(here: Local, parameters: Parameters) -> newton.BatchFunctio
         total = parameters.log_prior(values) + parameters.log_stretch(u)
         for k, spreads in enumerate(here.layout.spreads(values)):
             there = replace(here, spreads=spreads)
-            if not (here.layout.by_level or here.layout.own_names):
-                # The rows' part does not depend on the spreads.
-                vars(there).update(integrals=here.integrals, information=here.information)
             solve, log_determinant = factorise(there.precision)
             total[k] += there.value + (there.gradient @ solve(there.gradient) - log_determinant) / 2
         return np.where(np.isfinite(total), total, -np.inf)
