@@ -101,9 +101,15 @@ def _comparisons(words: Wording, settings: dict[str, dict[str, Any]], column: st
         held = joined([f"{name} {text(name, first)}" for name in settings if name != column])
         return f"{column} {text(column, first)} against {text(column, second)}" + f", at {held}" * bool(held)
 
-    columns = {"mean": means[pairs[0]], "against": means[pairs[1]], "difference": difference}
+    columns = {
+        "difference": difference,
+        "lower": lower,
+        "upper": upper,
+        "mean": means[pairs[0]],
+        "against": means[pairs[1]],
+    }
     labels = pd.Index([named(*pair) for pair in pairs.T], name="comparison")
-    return pd.DataFrame(columns | {"lower": lower, "upper": upper}, labels).dropna(subset="difference")
+    return pd.DataFrame(columns, labels).dropna(subset="difference")
 
 
 def _heading(words: Wording) -> str:

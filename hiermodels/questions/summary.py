@@ -142,7 +142,8 @@ def _groups(words: Wording, found: Standing, rows: int | None) -> tuple[str, pd.
         f"{heading}; the {half} highest and {half} lowest of {len(table):,}",
     )
     # A table of groups often ends with the newest, which is the one in question.
-    if not words.deviations and rows > 2 * half and len(table) - 1 not in chosen:
+    is_in_question = not words.deviations and words.layout.has_data(found.effect)[-1]
+    if is_in_question and rows > 2 * half and len(table) - 1 not in chosen:
         return f"{heading}, and the last", table.iloc[[*chosen, -1]]
     return heading, table.iloc[chosen]
 

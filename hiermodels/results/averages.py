@@ -451,6 +451,6 @@ class Averages:
                    median  lower  upper  mean   sd
         parameter
         theta        13.0    2.0   36.0  14.0  9.0
-        Rate (tumors / rats). It is for one new experiment.
+        Rate (tumors / rats) × 100. It is for one new experiment.
         """
         return self._shown(means.new_group(self.solution, {**(covariates or {}), **named}, interval(prob), scale))
