@@ -132,6 +132,11 @@ class Parameters:
             for name, prior in self.sampled.items()
         }
 
+    @property
+    def are_bounded(self) -> tuple[bool, ...]:
+        """For each of ``sampled``."""
+        return tuple(high < inf for _, high in self.supports.values())
+
     def _columns(self, u: np.ndarray) -> list[np.ndarray]:
         return untraded(list(u.T[: len(self.sampled)]), self.traded)
 

@@ -95,7 +95,10 @@ class Integrator(ABC):
 
     @abstractmethod
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        """``log_likelihood`` in PyTensor, up to a constant. There, "1-name" is one minus the parameter."""
+        """``log_likelihood`` in PyTensor, up to a constant. There, "1-name" is one minus the parameter.
+
+        If it reads values by name, and not by ``graphs.monomials``, their names and kinds are part of its structure.
+        """
 
     # Points
 

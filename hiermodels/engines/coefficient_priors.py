@@ -40,11 +40,11 @@ class CoefficientPriors:
         return np.array(rows, float).reshape(len(rows), 2 + len(self.priors))
 
 
-def of_distances(distances: Any, freedom: Any) -> Any:
-    """``log_density`` in PyTensor, up to a constant, from each (coefficient − mu) / sigma."""
-    return -((freedom + 1) / 2 * log1p(distances**2 / freedom)).sum()
+def of_distance(distance: Any, freedom: Any) -> Any:
+    """One term of ``log_density`` in PyTensor, up to a constant, from (coefficient − mu) / sigma."""
+    return -(freedom + 1) / 2 * log1p(distance**2 / freedom)
 
 
 def expression(table: Any, x: Any) -> Any:
-    """The same, from one vector x."""
-    return of_distances(table[:, 1] + (table[:, 2:] * x).sum(axis=1), table[:, 0])
+    """Their sum, from one vector x."""
+    return of_distance(table[:, 1] + (table[:, 2:] * x).sum(axis=1), table[:, 0]).sum()

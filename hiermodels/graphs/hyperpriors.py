@@ -1,7 +1,6 @@
-"""Priors as PyMC densities and variables."""
+"""Priors as the variables of a joint graph."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from math import inf
 from typing import Any
 
@@ -11,27 +10,6 @@ from pymc.logprob.transforms import IntervalTransform, LogTransform, Transform
 
 from hiermodels import priors
 from hiermodels.parameters import Parameters
-
-
-def _stock(prior: priors.Prior, constants: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-    return getattr(pm, type(prior).__name__), dict(zip(vars(prior), constants, strict=True))
-
-
-def log_density(prior: priors.Prior, constants: Sequence[Any], x: Any, above: Any = None) -> Any:
-    """Up to a constant. ``prior`` gives only the kind, so that new constants need no new graph."""
-    match prior:
-        case priors.Flat() | priors.Uniform():
-            return pt.zeros_like(x)
-        case priors.LogFlat():
-            return -pt.log(x)
-        case priors.PowerLaw():
-            return constants[0] * pt.log(x)
-        case priors.Beta():
-            return (constants[0] - 1) * pt.log(x) + (constants[1] - 1) * pt.log(above)
-        case priors.LKJ():
-            return (constants[0] - 1) * pt.log((1 + x) * above)
-    kind, arguments = _stock(prior, constants)
-    return pm.logp(kind.dist(**arguments), x)
 
 
 class Standardise(Transform):
@@ -66,13 +44,12 @@ def variable(name: str, prior: priors.Prior, start: Any, scale: Any = None, dims
             class_name="LKJ",
         )
     if prior.proper:
-        kind, arguments = _stock(prior, astuple(prior))
-        return kind(name, **arguments, dims=dims, **({} if scale is None else {"default_transform": transform}))
-    lowest = 0 if scale is None else -inf
+        kind = getattr(pm, type(prior).__name__)
+        return kind(name, **vars(prior), dims=dims, **({} if scale is None else {"default_transform": transform}))
+    lowest, exponent = 0 if scale is None else -inf, prior.decay[0] - 1
     return pm.CustomDist(
         name,
-        *astuple(prior),
-        logp=lambda x, *constants: pt.where(x > lowest, log_density(prior, constants, x), -inf),
+        logp=lambda x: pt.where(x > lowest, exponent * pt.log(x) if exponent else pt.zeros_like(x), -inf),
         support_point=lambda rv, *_: pt.zeros_like(rv) + start,
         default_transform=transform,
         class_name=type(prior).__name__,

@@ -1,7 +1,6 @@
 """The graph that ``fit()`` samples: the hyperparameters alone, in coordinates where they are nearly standard normal."""
 
 from collections.abc import Mapping
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from hiermodels.graphs import hyperpriors, ops, settings
+from hiermodels.graphs import ops, prior_table, settings
 from hiermodels.maths import warp
 from hiermodels.parameters import Parameters, untraded, variable_name
 
@@ -18,44 +17,28 @@ if TYPE_CHECKING:
 
 
 def build(integrator: "Integrator", inputs: Mapping[str, np.ndarray]) -> pm.Model:
-    """Everything that depends on the data or on a prior's constants is a ``pm.Data``.
-
-    The free variables are ``z``, which the transport reshapes, and ``whitened``, which it leaves alone.
-    """
+    """Everything that depends on the data or on a prior is a ``pm.Data``. The one free variable is ``z``."""
     parameters = integrator.parameters
     with settings.double_precision(), pm.Model(check_bounds=False, model=None) as graph:
         data = {name: pm.Data(name, values, shape=[None] * values.ndim) for name, values in inputs.items()}
-        values, log_prior = _transported(parameters, data) if parameters.transported else ({}, pt.zeros(()))
-        if parameters.whitened:
-            # A shared length keeps the number out of the compiled code.
-            whitened = pm.Flat("whitened", shape=(pytensor.shared(np.int64(parameters.whitened)),))
-            values["free"] = pt.concatenate([values["free"], whitened]) if parameters.free else whitened
-        pm.Potential("log_prior", log_prior)
+        # A shared length keeps the number out of the compiled code.
+        z = pm.Flat("z", shape=(pytensor.shared(np.int64(warp.width(parameters.dimensions))),))
+        u, free, log_jacobian = ops.transported(z, data["lengths"], *(data[name] for name in warp.Transport._fields))
+        if parameters.traded:
+            u = pt.stack(untraded([u[i] for i in range(len(parameters.sampled))], parameters.traded, pt.logaddexp))
+        values = _by_name(parameters, u, data["supports"]) | {prior_table.COORDINATES: u, "free": free}
+        pm.Potential("log_prior", ops.sum_of(prior_table.log_density, u, data["prior_table"]) + log_jacobian)
         pm.Potential("log_likelihood", integrator.graph_likelihood(values, data))
     return graph
 
 
-def _transported(parameters: Parameters, data: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The values of the sampled and free parameters, and the log prior density of ``z``."""
-    count = parameters.transported
-    z, log_prior = pm.Flat("z", shape=warp.width(count, parameters.whitened)), 0
-    if z.type.shape[0] > count:
-        z, log_prior = z[:count], -(z[-1] ** 2) / 2
-    moved = ops.transported(z, *(data[name] for name in warp.Transport._fields))
-    log_jacobian = moved[count]
-
-    values = {"free": moved[len(parameters.sampled) : -1]}
-    moved = untraded([moved[i] for i in range(len(parameters.sampled))], parameters.traded, pt.logaddexp)
-    for i, (name, prior) in enumerate(parameters.sampled.items()):
-        low, high, *constants = (data["prior_constants"][i, j] for j in range(2 + len(vars(prior))))
-        if prior.support[1] == inf:
-            values[name] = pt.exp(moved[i])
-            log_jacobian += moved[i]
-        else:
-            values[name] = low + (high - low) * pt.sigmoid(moved[i])
-            values[f"above {name}"] = (high - low) * pt.sigmoid(-moved[i])
-            values[f"1-{name}"] = 1 - high + values[f"above {name}"]
-            log_jacobian -= pt.softplus(moved[i]) + pt.softplus(-moved[i])
+def _by_name(parameters: Parameters, u: Any, supports: Any) -> dict[str, Any]:
+    """Only those that the likelihood reads are compiled."""
+    values = {}
+    for i, (name, is_bounded) in enumerate(zip(parameters.sampled, parameters.are_bounded, strict=True)):
+        low, high = supports[i, 0], supports[i, 1]
+        values[name] = low + (high - low) * pt.sigmoid(u[i]) if is_bounded else pt.exp(u[i])
+        if is_bounded:
+            values[f"1-{name}"] = 1 - high + (high - low) * pt.sigmoid(-u[i])
         pm.Deterministic(variable_name(name), values[name])
-        log_prior += hyperpriors.log_density(prior, constants, values[name], values.get(f"above {name}"))
-    return values, log_prior + log_jacobian
+    return values

@@ -5,7 +5,7 @@ seconds. ``native`` is a shortcut past that, for the releases on which it has be
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ STATISTICS = ("diverging", "energy", "depth", "maxdepth_reached", "n_steps", "lo
 
 
 class Trace(NamedTuple):
-    """The graph's free variables with shape (chains, draws, coordinates), and statistics with shape (chains, draws)."""
+    """The graph's free variable with shape (chains, draws, coordinates), and statistics with shape (chains, draws)."""
 
     positions: np.ndarray
     statistics: dict[str, np.ndarray]
@@ -41,8 +41,7 @@ class PublicCode:
     def __init__(self, graph: Any) -> None:
         import nutpie
 
-        self._free: Sequence[str] = [variable.name for variable in graph.free_RVs]
-        self._model = nutpie.compile_pymc_model(graph, backend="numba", var_names=self._free, freeze_model=False)
+        self._model = nutpie.compile_pymc_model(graph, backend="numba", var_names=["z"], freeze_model=False)
 
     def with_data(self, inputs: Mapping[str, np.ndarray], dimensions: int) -> Target:
         model: Any = self._model
@@ -53,5 +52,5 @@ class PublicCode:
         return Target(model, {"save_warmup": False}, self._read)
 
     def _read(self, tree: Any, draws: int) -> Trace:
-        positions = np.concatenate([tree["posterior"][name].to_numpy() for name in self._free], axis=-1)
-        return Trace(positions, {name: tree["sample_stats"][name].to_numpy() for name in STATISTICS})
+        statistics = {name: tree["sample_stats"][name].to_numpy() for name in STATISTICS}
+        return Trace(tree["posterior"]["z"].to_numpy(), statistics)

@@ -65,25 +65,19 @@ def _write(path: Path, code: bytes) -> None:
 def compiled(integrator: Integrator, inputs: Mapping[str, np.ndarray]) -> native.Code | PublicCode:
     """Stored machine code where that is known to work, and otherwise what nutpie compiles."""
     parameters = integrator.parameters
-    structure = (
-        integrator.graph_structure(),
-        # The parameters' names may come from the user's columns. Where they matter, ``graph_structure`` has them.
-        tuple(type(prior).__name__ for prior in parameters.sampled.values()),
-        parameters.transported,
-        parameters.traded,
-        parameters.whitened > 0,
-        tuple((name, values.ndim) for name, values in inputs.items()),
-    )
+    shapes = tuple((name, values.ndim) for name, values in inputs.items())
+    # Traded coordinates are taken apart by their positions.
+    structure = integrator.graph_structure(), parameters.traded and (parameters.traded, len(parameters.sampled)), shapes
     with _lock:
         if native.is_wanted():
             if structure not in _loaded:
                 _loaded[structure] = _try_stored(integrator, inputs, structure)
             if code := _loaded[structure]:
                 return code
-        key = structure, parameters.whitened
+        key = structure, parameters.dimensions
         if key not in _public:
-            with _compiling(integrator, inputs) as graph:
-                _public[key] = PublicCode(graph)
+            with _compiling(integrator, inputs) as build:
+                _public[key] = PublicCode(build())
         return _public[key]
 
 
@@ -108,7 +102,7 @@ def _compiling(integrator: Integrator, inputs: Mapping[str, np.ndarray]) -> Iter
     ):
         from hiermodels.graphs import marginal
 
-        yield marginal.build(integrator, inputs)
+        yield functools.partial(marginal.build, integrator, inputs)
 
 
 def _try_stored(integrator: Integrator, inputs: Mapping[str, np.ndarray], structure: Hashable) -> native.Code | None:
@@ -124,10 +118,10 @@ def _stored(integrator: Integrator, inputs: Mapping[str, np.ndarray], structure:
     path = folder() / hashlib.sha256(_environment() + repr(structure).encode()).hexdigest()
     if stored := _read(path):
         return native.Code(stored)
-    with _compiling(integrator, inputs) as graph:
-        stored = native.compile_graph(graph, list(inputs))
+    with _compiling(integrator, inputs) as build:
+        stored = native.compile_graph(build, list(inputs))
     code, parameters = native.Code(stored), integrator.parameters
-    start = np.zeros(warp.width(parameters.transported, parameters.whitened) + parameters.whitened)
+    start = np.zeros(warp.width(parameters.dimensions))
     if parameters.sampled:
         start[: parameters.transported] = parameters.start()
     # nutpie refuses to start where any slope is exactly zero.

@@ -13,7 +13,7 @@ import itertools
 import os
 import pickle
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any
@@ -72,19 +72,13 @@ def _arrays_at(dimensions: Sequence[int]) -> Any:
     return intrinsic(lambda typing, table: (numba.types.BaseTuple.from_types(kinds)(table), generate))
 
 
-def _callbacks(function: Any, first_length: int, has_second: bool, dimensions: Sequence[int]) -> tuple[Any, Any]:
-    """nutpie's two. ``function`` takes one or two free variables and the data, and gives a gradient for each."""
+def _callbacks(function: Any, dimensions: Sequence[int]) -> tuple[Any, Any]:
+    """nutpie's two. ``function`` takes the free variable and the data, and gives the density and its gradient."""
     import numba
 
     arrays_at = _arrays_at(dimensions)
-
-    def with_one(z: Any, data: Any) -> Any:
-        return function(z, *data)
-
-    def with_two(z: Any, data: Any) -> Any:
-        return function(z[:first_length], z[first_length:], *data)
-
-    evaluate = numba.njit(with_two if has_second else with_one, inline="always")
+    # Numba cannot unpack arguments at the start of a try block.
+    evaluate = numba.njit(lambda z, data: function(z, *data), inline="always")
 
     def density(size: Any, x: Any, gradient: Any, value: Any, table: Any) -> int:
         """``table`` starts with the length of a point. nutpie passes one point, and a scan passes many end to end."""
@@ -97,7 +91,7 @@ def _callbacks(function: Any, first_length: int, has_second: bool, dimensions: S
                 return 1
             value[point] = total = results[0].item()
             for i in range(length):
-                gradient[i] = results[1][i] if i < first_length or not has_second else results[-1][i - first_length]
+                gradient[i] = results[1][i]
                 total += gradient[i]
             if np.int64(size) == length and not np.isfinite(total):
                 return 3
@@ -138,7 +132,7 @@ def _compiling_each_operation_once() -> Iterator[None]:
 
 @functools.cache
 def _unloaded_library() -> type:
-    """Numba's library of one function, which makes no machine code if other functions only link it in."""
+    """Numba's library of one function, which is not optimised or loaded if other functions only link it in."""
     import llvmlite.binding as llvm
     from numba.core.codegen import JITCodeLibrary
 
@@ -147,6 +141,13 @@ def _unloaded_library() -> type:
             """Not so for Numba's runtime, wrappers that are called by address, or code from Numba's cache."""
             own = [f.name for f in self.get_defined_functions() if f.linkage == llvm.Linkage.external]
             return bool(own) and all(re.match("_ZN(?!7cpython)", name) for name in own)
+
+        def _optimize_functions(self, module: Any) -> None:
+            module.data_layout = self._codegen._data_layout
+
+        def _optimize_final_module(self) -> None:
+            if not self._is_only_linked():
+                super()._optimize_final_module()
 
         def _finalize_final_module(self) -> None:
             # ``Code`` loads the callbacks.
@@ -170,7 +171,7 @@ def _unloaded_library() -> type:
 
 @contextlib.contextmanager
 def _making_machine_code_once() -> Iterator[None]:
-    """Numba would make machine code of every function, with all that it calls, though only the outermost is run."""
+    """Numba would optimise and load every function, with all that it calls, though only the outermost is run."""
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import cpu_target
 
@@ -183,25 +184,24 @@ def _making_machine_code_once() -> Iterator[None]:
             del codegen._library_class
 
 
-def compile_graph(graph: Any, names: Sequence[str]) -> bytes:
+def compile_graph(build: Callable[[], Any], names: Sequence[str]) -> bytes:
     """Compile the log density and gradient of a graph from ``graphs.marginal``, given the names of its data."""
     import numba
     import pytensor
     from pytensor.graph import clone_replace, rewrite_graph
 
-    free, data = graph.value_vars, [graph[name].type() for name in names]
-    density: Any = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
-    density = rewrite_graph(density, include=["canonicalize", "stabilize", "local_remove_check_parameter"])
-    # PyTensor's own cache would only add to the time, since the whole result is stored. So would checks of our shapes.
+    # PyTensor's own cache would only add to the time, since the whole result is stored.
     with pytensor.config.change_flags(numba__cache=False), _compiling_each_operation_once():
-        outputs: Any = [density, *(pytensor.grad(density, variable) for variable in free)]
+        graph = build()
+        (z,), data = graph.value_vars, [graph[name].type() for name in names]
+        density: Any = clone_replace(graph.logp(), dict(zip((graph[name] for name in names), data, strict=True)))
+        density = rewrite_graph(density, include=["canonicalize", "stabilize", "local_remove_check_parameter"])
+        outputs: Any = [density, pytensor.grad(density, z)]
         mode = pytensor.compile.get_mode("NUMBA").including("local_remove_all_assert")
-        function: Any = pytensor.function([*free, *data], outputs, mode=mode, on_unused_input="ignore")
-    inner = numba.njit(function.vm.jit_fn.py_func, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
-    # Only the last free variable may have a length that is not known yet.
-    first_length, dimensions = free[0].type.shape[0] or 0, [variable.ndim for variable in data]
-    with _making_machine_code_once():
-        callbacks = _callbacks(inner, first_length, len(free) == 2, dimensions)
+        function: Any = pytensor.function([z, *data], outputs, mode=mode, on_unused_input="ignore")
+        inner = numba.njit(function.vm.jit_fn.py_func, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+        with _making_machine_code_once():
+            callbacks = _callbacks(inner, [variable.ndim for variable in data])
     return pickle.dumps([(c.native_name, _object_code(c._library)) for c in callbacks])
 
 

@@ -1,19 +1,17 @@
 """NUTS, by nutpie, on the marginal graph."""
 
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from hiermodels.engines.base import Integrator
+from hiermodels.graphs import prior_table
 from hiermodels.inference import cache, coverage, survey, transport
 from hiermodels.inference.backend import Target
 from hiermodels.maths import arrays, warp
 from hiermodels.parameters import Parameters
 from hiermodels.progress import Progress
-
-RESERVED = {"prior_constants", *warp.Transport._fields}
 
 
 class Tuning(NamedTuple):
@@ -64,13 +62,15 @@ class Density(NamedTuple):
         return self.target.log_density(z)
 
 
-def _prior_constants(parameters: Parameters) -> np.ndarray:
-    """A row for each sampled parameter: the ends of its support, then up to two constants of its prior."""
-    table = np.zeros((len(parameters.sampled), 4))
-    for row, (name, prior) in zip(table, parameters.sampled.items(), strict=True):
-        known = [*parameters.supports[name], *astuple(prior)]
-        row[: len(known)] = known
-    return table
+def graph_inputs(integrator: Integrator) -> dict[str, np.ndarray]:
+    """All that the marginal graph reads, with no change of coordinates."""
+    parameters, inputs = integrator.parameters, integrator.graph_inputs()
+    lengths = np.array([len(parameters.sampled), parameters.free + parameters.whitened], float)
+    own = prior_table.graph_inputs(parameters) | warp.Transport.identity(parameters.transported)._asdict()
+    own["lengths"] = lengths
+    if taken := sorted(inputs.keys() & own):
+        raise ValueError(f"The graph's inputs {taken} have names that the sampler uses for its own. Rename them.")
+    return inputs | own
 
 
 class Sampler:
@@ -85,15 +85,10 @@ class Sampler:
 
     def __init__(self, integrator: Integrator) -> None:
         self.integrator, self.parameters = integrator, (parameters := integrator.parameters)
-        inputs = integrator.graph_inputs()
-        if taken := sorted(inputs.keys() & RESERVED):
-            raise ValueError(f"The graph's inputs {taken} have names that the sampler uses for its own. Rename them.")
-        inputs = inputs | {"prior_constants": _prior_constants(parameters)}
-        width = warp.width(parameters.transported, parameters.whitened) + parameters.whitened
+        inputs, width = graph_inputs(integrator), warp.width(parameters.dimensions)
         self.transport = warp.Transport.identity(parameters.transported)
-        plain = inputs | self.transport._asdict()
-        code = cache.compiled(integrator, plain)
-        compiled = code.with_data(plain, width).log_density
+        code = cache.compiled(integrator, inputs)
+        compiled = code.with_data(inputs, width).log_density
         self.log_density = compiled or integrator.log_posterior
 
         self.modes: list[coverage.Mode] = []

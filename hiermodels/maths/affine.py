@@ -40,11 +40,15 @@ class Affine:
     def matrix(self) -> sparse.csr_array:
         return sparse.hstack([self.scattered, sparse.csr_array(self.dense)], format="csr")
 
-    def graph_inputs(self, name: str) -> dict[str, np.ndarray]:
-        """What ``graphs.ops.affine`` reads under this name."""
+    def packed(self) -> np.ndarray:
+        """As the one array that ``graphs.ops.affine`` reads, since a graph compiles more slowly for every input.
+
+        It has the counts of rows, dense columns and sparse entries; the offset; each dense column; and the sparse
+        entries' rows, then their columns, then their values.
+        """
         entries = self.scattered.tocoo()
         order = np.arange(entries.nnz)
         whole = len(order) - len(order) % (RUNS * RUN_LENGTH)
         order[:whole] = order[:whole].reshape(-1, RUNS, RUN_LENGTH).mT.ravel()
-        scattered = np.array([entries.row[order], entries.col[order], entries.data[order]])
-        return {f"{name}_dense": np.vstack([self.offset, self.dense.T]), f"{name}_scattered": scattered}
+        scattered = entries.row[order], entries.col[order], entries.data[order]
+        return np.concatenate([[*self.dense.shape, len(order)], self.offset, *self.dense.T, *scattered], dtype=float)

@@ -41,9 +41,9 @@ def _ramp_slopes(z: np.ndarray) -> np.ndarray:
     return -np.diff(hinge_slopes, prepend=1, append=0)
 
 
-def width(transported: int, whitened: int) -> int:
+def width(dimensions: int) -> int:
     """The length of the graph's ``z``. On a line NUTS turns back early, so a lone one gets a standard normal too."""
-    return transported if whitened else max(transported, 2)
+    return max(dimensions, 2)
 
 
 class Transport(NamedTuple):

@@ -134,12 +134,8 @@ class CorrelatedNormal:
         for name in (factor.name for factor in self.factors if not factor.predictor):
             self.basis[name], self.sds[name] = self.basis[name] * unit, self.sds[name] / unit
 
-    def structure(self) -> tuple[Any, ...]:
-        """What the graph of ``root_entries`` depends on."""
-        return tuple(tuple(block.columns for block in blocks) for blocks in self._blocks.values())
-
     def root_entries(self, factor: str, values: Mapping[str, Any], sds: Any) -> dict[tuple[int, int], Any]:
-        """The entries of a factor's root that are not zero, from NumPy or PyTensor values and that factor's ``sds``."""
+        """The entries of a factor's root that are not zero, from that factor's ``sds`` and values of any kind."""
         entries = {}
         for columns, spreads, partials in self._blocks[factor]:
             for j, row in enumerate(columns):
@@ -266,8 +262,8 @@ class NamedNormal(CorrelatedNormal):
             return {(i, i): spread * sds[i] for i in range(len(sds))}
         entries = super().root_entries(factor, values, sds)
         if "1-rho" in values:
-            # This keeps its digits where rho rounds to one. Outside a graph, it is measured from the prior's upper end.
-            gap = values["1-rho"] + (0.0 if "above rho" in values else 1 - self.sampled["rho"].support[1])
+            # This keeps its digits where rho rounds to one. It is measured from the prior's upper end.
+            gap = values["1-rho"] + (1 - self.sampled["rho"].support[1])
             entries[1, 1] = values[self.spreads[1]] * sds[1] * (gap * (1 + values["rho"])) ** 0.5
         return entries
 

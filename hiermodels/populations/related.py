@@ -162,10 +162,6 @@ class RelatedNormal(CorrelatedNormal):
         for name in self._owners:
             self.basis[name], self.sds[name] = self.basis[name] * unit, self.sds[name] / unit
 
-    def structure(self) -> tuple[Any, ...]:
-        order = list(self._blocks)
-        return *super().structure(), *(("related", order.index(name), i) for name, (_, i) in self.related.items())
-
     def root_entries(self, factor: str, values: Mapping[str, Any], sds: Any) -> dict[tuple[int, int], Any]:
         if factor in self._owners:
             owner, i = self.related[self._owners[factor]]

@@ -4,9 +4,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import pytensor
-import pytensor.tensor as pt
 import pytest
+from marginal_graph import assert_graph_matches
 from numpy.testing import assert_allclose
 
 import hiermodels as hm
@@ -35,18 +34,9 @@ MODELS = {
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_kernel_matches_numpy(kind):
-    integrator, x = MODELS[kind]().integrator, pt.vector()
-    parameters, names = integrator.parameters, list(integrator.parameters.sampled)
-    density = integrator.graph_likelihood({name: x[i] for i, name in enumerate(names)}, integrator.graph_inputs())
-    graph = pytensor.function([x], [density, pytensor.grad(density, x)], mode=pytensor.compile.Mode("py", None))
-
-    def twin(rows):
-        return integrator.log_likelihood(dict(zip(names, rows.T, strict=True)) | {"free": rows[:, :0]})
-
-    values = parameters.constrain(parameters.start() + 0.5 * np.random.default_rng(0).normal(size=(3, len(names))))
-    rows, steps = np.column_stack([values[name] for name in names]), 1e-5 * np.eye(len(names))
-    assert np.ptp([graph(row)[0] for row in rows] - twin(rows)) < 1e-8
-    assert_allclose(graph(rows[0])[1], (twin(rows[0] + steps) - twin(rows[0] - steps)) / 2e-5, rtol=1e-5, atol=1e-5)
+    integrator = MODELS[kind]().integrator
+    start = integrator.parameters.start()
+    assert_graph_matches(integrator, start + 0.5 * np.random.default_rng(0).normal(size=(3, len(start))))
 
 
 def assert_own_slopes(hierarchy, values):

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 import pytest
 import xarray
 from dense_twin import DESIGNS, Dense, design, factor, random_query, regression
+from marginal_graph import assert_graph_matches
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -36,20 +37,7 @@ def near_start(integrator, count, seed=0):
 
 
 def assert_kernel_matches(integrator):
-    """The kernel runs as plain Python here, which spares a compilation for each design."""
-    names, x = list(integrator.parameters.sampled), pt.vector()
-    values = {name: x[i] for i, name in enumerate(names)} | {"free": x[len(names) :]}
-    density = integrator.graph_likelihood(values, integrator.graph_inputs())
-    graph = pytensor.function([x], [density, pytensor.grad(density, x)], mode=PYTHON)
-
-    def twin(rows):
-        return integrator.log_likelihood(dict(zip(names, rows.T, strict=False)) | {"free": rows[:, len(names) :]})
-
-    at = integrator.parameters.constrain(near_start(integrator, 3))
-    rows = np.column_stack([*(at[name] for name in names), at["free"]])
-    assert np.ptp([graph(row)[0] for row in rows] - twin(rows)) < 1e-8
-    steps = 1e-5 * np.eye(rows.shape[1])
-    assert_allclose(graph(rows[0])[1], (twin(rows[0] + steps) - twin(rows[0] - steps)) / 2e-5, rtol=1e-5, atol=1e-5)
+    assert_graph_matches(integrator, near_start(integrator, 3))
 
 
 @pytest.mark.parametrize("kind", DESIGNS)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from marginal_graph import assert_graph_matches
 from scipy import optimize, special, stats
 
 from hiermodels import priors
@@ -13,8 +14,7 @@ from hiermodels.engines.general import layout, mode, routes, whitening
 from hiermodels.engines.general.integrator import TERMS
 from hiermodels.errors import DataError, ImproperPosteriorError
 from hiermodels.families import FAMILIES
-from hiermodels.inference import nuts, sampling
-from hiermodels.maths import warp
+from hiermodels.inference import sampling
 from hiermodels.parameters import take
 from hiermodels.populations.shapes import NORMAL
 from hiermodels.populations.student_t import StudentTShape
@@ -164,9 +164,6 @@ GRAPH_CASES = {
 
 @pytest.mark.parametrize("name", GRAPH_CASES)
 def test_graph_and_gradient_match_numpy(name, monkeypatch):
-    import pytensor
-
-    from hiermodels.graphs import marginal
 
     family, formula, given = GRAPH_CASES[name]
     table = simulate(family, **({"groups": 40, "rows": 8, "size": 30} if name in ("simplified", "tables") else {}))
@@ -191,21 +188,8 @@ def test_graph_and_gradient_match_numpy(name, monkeypatch):
         corrections = integrator.log_weights(u)
         return integrator.log_posterior(u) - (0 if corrections is None else corrections)
 
-    inputs = integrator.graph_inputs() | {"prior_constants": nuts._prior_constants(parameters)}
-    identity = warp.Transport.identity(parameters.transported)._asdict()
-    assert not inputs.keys() & identity.keys()
-    graph = marginal.build(integrator, inputs | identity)
-    density = graph.logp()
-    outputs = [density, *pytensor.grad(density, graph.value_vars)]
-    function = pytensor.function(graph.value_vars, outputs, mode=pytensor.compile.Mode("py", None))
-
     u = np.random.default_rng(1).normal(-0.3, 0.6, (2, parameters.dimensions))
-    parts = (np.split(x, [parameters.transported])[: len(graph.value_vars)] for x in u)
-    (first, *gradient), (second, *_) = (function(*x) for x in parts)
-    assert first - second == pytest.approx(-np.diff(log_posterior(u))[0], abs=1e-4 if integrator.is_summed else 1e-8)
-    steps = 1e-4 * np.eye(parameters.dimensions)
-    numeric = (log_posterior(u[0] + steps) - log_posterior(u[0] - steps)) / 2e-4
-    np.testing.assert_allclose(np.concatenate(gradient), numeric, atol=1e-3)
+    assert_graph_matches(integrator, u, log_posterior, 1e-4 if integrator.is_summed else 1e-8, 1e-3)
 
     spreads = u[:, : len(parameters.sampled)]
     np.testing.assert_allclose(integrator.free_from_named(spreads, integrator.named_free(u)), u[:, len(spreads.T) :])

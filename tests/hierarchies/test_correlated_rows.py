@@ -73,7 +73,7 @@ def test_the_serial_kernel_has_the_slope_of_its_own_values():
     def deviance(x):
         return serial_kernel._serial_deviance(x, *(inputs[name] for name in (*kernel.INPUTS, "gaps")))
 
-    x = np.array([0.7, 0.01, 0.03, 0.4, 1.1, np.log(0.6)])
+    x = np.array([0.7, 0.01, 0.03, 0.4, 1.1, 0.6])
     slopes = [(deviance(x + step)[0] - deviance(x - step)[0]).item() / 2e-6 for step in 1e-6 * np.eye(6)]
     assert deviance(x)[1] == pytest.approx(slopes, rel=1e-5)
 

@@ -11,8 +11,9 @@ from scipy import special, stats
 
 import hiermodels as hm
 from hiermodels import priors
-from hiermodels.graphs import hyperpriors, ops
+from hiermodels.graphs import hyperpriors, ops, prior_table
 from hiermodels.inference import nuts
+from hiermodels.parameters import Parameters
 
 # Python's own evaluation needs no compiling, and so also checks the machine code.
 PLAIN = pytensor.compile.Mode(linker="py", optimizer=None)
@@ -177,11 +178,13 @@ POSITIVE_PRIORS = [
 def test_every_prior_has_one_density_in_both_graphs_and_the_grid(prior):
     x = np.array([0.05, 0.3, 0.9])
     expected = prior.log_density(x, 1 - x)
-    marginal = hyperpriors.log_density(prior, list(vars(prior).values()), pt.constant(x), pt.constant(1 - x))
+    parameters = Parameters(["x"], {}, {"x": prior}, {"x": (-1, 1) if prior.support[1] == 1 else (0, np.inf)})
+    u = parameters.unconstrain({"x": x})
+    marginal = prior_table.log_density(u[:, 0], *prior_table.graph_inputs(parameters)["prior_table"][0])
     with pm.Model():
         variable = hyperpriors.variable("x", prior, 0.5)
     joint = [pm.logp(variable, value).eval(mode=PLAIN) for value in x]
-    assert np.ptp(marginal.eval(mode=PLAIN) - expected) < 1e-10
+    assert np.ptp(marginal - parameters.log_stretch(u) - expected) < 1e-10
     assert np.ptp(joint - expected) < 1e-10
 
 

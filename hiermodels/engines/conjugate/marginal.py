@@ -197,7 +197,7 @@ class VaryingRates(Integrator):
     # The graph
 
     def graph_structure(self) -> Hashable:
-        return type(self).__name__, self.rates.link_name, tuple(self.parameters.sampled), self.parameters.free
+        return type(self).__name__, self.rates.link_name, tuple(self.parameters.sampled), self.parameters.are_bounded
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         if not self.design.terms:

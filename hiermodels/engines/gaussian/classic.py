@@ -4,9 +4,9 @@ Unlike a model from a formula, they allow improper priors on the spreads, and th
 conditional distribution, so that no question solves the model again.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,8 +95,11 @@ class ClassicIntegrator(GaussianIntegrator):
                 means[index], sds[index] = prior.mu * scale, prior.sigma * scale
         return means, sds
 
-    def graph_structure(self) -> Hashable:
-        return "classic normal", self.names.effects, self.pooling.name, tuple(self.parameters.sampled)
+    def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+        """No other factor can be added, so only the kernel that compiles quickly is needed."""
+        from hiermodels.engines.gaussian import one_factor_kernel
+
+        return one_factor_kernel.likelihood(values, inputs)
 
     # Points
 

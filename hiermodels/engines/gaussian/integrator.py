@@ -15,6 +15,8 @@ from hiermodels.engines.gaussian.posterior import SharedPosterior
 from hiermodels.engines.gaussian.products import CrossProducts, Spreads
 from hiermodels.engines.gaussian.solver import BlockCholesky, Solver
 from hiermodels.errors import listing
+from hiermodels.graphs import monomials
+from hiermodels.graphs.monomials import Monomial
 from hiermodels.maths import arrays
 from hiermodels.maths.distributions import Normal
 from hiermodels.parameters import Parameters, Points, take
@@ -90,19 +92,29 @@ class GaussianIntegrator(Integrator):
     # The graph
 
     def graph_structure(self) -> Hashable:
-        sizes = tuple(len(block) for blocks in self.population.structure() for block in blocks)
-        return "multilevel normal", sizes, "sigma" in self.parameters.sampled, bool(self.structure.sampled)
+        """The kernels read the arrangement of terms from their inputs."""
+        return self.graph_likelihood.__qualname__
+
+    def _kernel_values(self) -> list[Monomial | float]:
+        """The entries of the Cholesky factors, then sigma, which is one if the variances are known."""
+        values = monomials.variables(self.parameters)
+        return [*self.population.entries(values).values(), values.get("sigma", 1.0)]
+
+    def _kernel_inputs(self) -> dict[str, np.ndarray]:
+        """Those of both kernels, so that a factor can be added with no compiling. One kernel's are empty."""
+        if self.solver.node_sums:
+            own = kernel_inputs.one_factor(self.structure, self.population, self.solver.node_sums)
+        else:
+            own = kernel_inputs.integrated(self.structure, self.population)
+        return kernel_inputs.EMPTY | own
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        if self.solver.node_sums:
-            return kernel_inputs.one_factor(self.structure, self.population, self.solver.node_sums)
-        return kernel_inputs.integrated(self.structure, self.population)
+        return self._kernel_inputs() | monomials.graph_inputs(self._kernel_values(), self.parameters)
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.engines.gaussian import kernel, one_factor_kernel
+        from hiermodels.engines.gaussian import one_factor_kernel
 
-        variances = kernel.variance_vector(self.population.entries(values), values)
-        return (one_factor_kernel if self.solver.node_sums else kernel).likelihood(variances, inputs)
+        return one_factor_kernel.either_likelihood(values, inputs)
 
     # Points
 

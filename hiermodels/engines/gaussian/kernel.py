@@ -14,16 +14,15 @@ each M⁻¹, and that with respect to M is count · M⁻¹ − M⁻¹HM⁻¹.
 ``kernel_inputs`` describes the arrays. Stacks have shape (rows, columns, matrices).
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numba
 import numpy as np
-import pytensor.tensor as pt
 from numba import uint64
 from numba.extending import register_jitable
 
-from hiermodels.graphs.ops import JIT, Loop
+from hiermodels.graphs.ops import JIT, Kernel, Loop
 
 # Sums may be reordered, and indices are unsigned, so that the inner loops use the processor's vector instructions.
 jitable = register_jitable(**JIT, fastmath={"reassoc", "contract"})
@@ -303,7 +302,8 @@ def add_gradient(
     gradient[last] -= 2 * by_log_weight / x[last]
 
 
-def _multilevel_deviance(
+@register_jitable(**JIT)
+def multilevel_deviance(
     x: np.ndarray,
     constants: np.ndarray,
     places: np.ndarray,
@@ -322,13 +322,7 @@ def _multilevel_deviance(
     return value, gradient
 
 
-_deviance: Any = Loop(_multilevel_deviance)
-
-
-def variance_vector(cholesky_entries: Mapping[Any, Any], values: Mapping[str, Any]) -> Any:
-    """The entries of the Cholesky factors, then sigma, which is one if the variances are known."""
-    return pt.stack([*cholesky_entries.values(), values.get("sigma", np.float64(1))])
-
-
-def likelihood(variances: Any, inputs: Mapping[str, Any]) -> Any:
-    return -_deviance(variances, *(inputs[name] for name in INPUTS))[0] / 2
+def log_likelihood(deviance: Kernel, names: Sequence[str], x: Any, inputs: Mapping[str, Any]) -> Any:
+    """As a graph, from a kernel that takes x and then the inputs with these names."""
+    operation: Any = Loop(deviance)
+    return -operation(x, *(inputs[name] for name in names)).sum() / 2

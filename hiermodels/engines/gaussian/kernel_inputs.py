@@ -7,6 +7,12 @@ from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.one_factor import NodeSums
 from hiermodels.populations.correlated import CorrelatedNormal
 
+# By name, an empty array for each input that only one of ``one_factor_kernel`` and ``kernel`` reads.
+EMPTY: dict[str, np.ndarray] = {
+    name: np.empty((0, 0)) for name in ("nodes", "sums", "targets", "fixed_parts", "stacks")
+}
+EMPTY |= {name: np.empty(0) for name in ("triangles", "assembly")}
+
 
 def as_runs(matrix: sparse.csr_array) -> np.ndarray:
     """A sparse matrix as runs of neighbouring entries, along its rows or down its columns, whichever needs fewer.

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from hiermodels.engines.gaussian import kernel
 from hiermodels.engines.gaussian.kernel import eliminate, int64, jitable, second_moments, weighted_logs, zeros
-from hiermodels.graphs.ops import Loop
+from hiermodels.graphs.ops import JIT, monomials
 
 INPUTS = ("constants", "places", "nodes", "sums", "targets", "fixed_parts", "stages", "parents")
 
@@ -22,6 +24,7 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
     return total
 
 
+@register_jitable(**JIT)
 def _one_factor_deviance(
     x: np.ndarray,
     constants: np.ndarray,
@@ -84,8 +87,16 @@ def _one_factor_deviance(
     return value, gradient
 
 
-_deviance: Any = Loop(_one_factor_deviance)
+def _either_deviance(x: np.ndarray, *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+    """``inputs`` are this kernel's and then those of ``kernel``. The one that has any nodes or stacks is run."""
+    if len(inputs[2]):
+        return _one_factor_deviance(x, *inputs[:8])
+    return kernel.multilevel_deviance(x, *inputs[8:])
 
 
-def likelihood(variances: Any, inputs: Mapping[str, Any]) -> Any:
-    return -_deviance(variances, *(inputs[name] for name in INPUTS))[0] / 2
+def likelihood(values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+    return kernel.log_likelihood(_one_factor_deviance, INPUTS, monomials(values, inputs), inputs)
+
+
+def either_likelihood(values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+    return kernel.log_likelihood(_either_deviance, (*INPUTS, *kernel.INPUTS), monomials(values, inputs), inputs)

@@ -238,10 +238,10 @@ class PartlySampled(GaussianIntegrator):
 
     # The graph
 
-    def graph_inputs(self) -> dict[str, np.ndarray]:
+    def _kernel_inputs(self) -> dict[str, np.ndarray]:
         whitening, structure = self.whitening, self.structure
         pairs = zip(whitening.information, whitening.scores, strict=True)
-        return super().graph_inputs() | {
+        return super()._kernel_inputs() | {
             "sampled_shapes": np.array([(term.size, term.levels) for term in structure.sampled], float),
             "own_data": np.concatenate([part.ravel() for pair in pairs for part in pair]),
             "directions": kernel_inputs.as_runs(sparse.csr_array(whitening.directions)),
@@ -253,10 +253,9 @@ class PartlySampled(GaussianIntegrator):
         }
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.engines.gaussian import kernel, sampled_kernel
+        from hiermodels.engines.gaussian import sampled_kernel
 
-        variances = kernel.variance_vector(self.population.entries(values), values)
-        return sampled_kernel.likelihood(variances, values["free"], inputs)
+        return sampled_kernel.likelihood(values, inputs)
 
 
 def _divide(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:

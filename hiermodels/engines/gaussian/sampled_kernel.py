@@ -13,7 +13,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from numba import uint64
 
 from hiermodels.engines.gaussian import kernel
@@ -37,7 +36,7 @@ from hiermodels.engines.gaussian.kernel import (
     weighted_logs,
     zeros,
 )
-from hiermodels.graphs.ops import Loop
+from hiermodels.graphs.ops import joined, monomials
 
 INPUTS = (
     *kernel.INPUTS,
@@ -233,8 +232,6 @@ def _partly_sampled_deviance(
     return value, gradient
 
 
-_deviance: Any = Loop(_partly_sampled_deviance)
-
-
-def likelihood(variances: Any, free: Any, inputs: Mapping[str, Any]) -> Any:
-    return -_deviance(pt.concatenate([variances, free]), *(inputs[name] for name in INPUTS))[0] / 2
+def likelihood(values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+    x = joined([monomials(values, inputs), values["free"]])
+    return kernel.log_likelihood(_partly_sampled_deviance, INPUTS, x, inputs)

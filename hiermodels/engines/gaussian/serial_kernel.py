@@ -1,14 +1,13 @@
 """The loops of ``kernel``, for residuals under ar1.
 
 A level is a row and the one before it. If their correlation is r and q = 1 / (1 − r²), the level's precision is
-q (1, −r)'(1, −r) / σ², and it adds −log q to the deviance. The last entry of x is the log of r at the median gap.
+q (1, −r)'(1, −r) / σ², and it adds −log q to the deviance. The last entry of x is r at the median gap.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from hiermodels.engines.gaussian import kernel
 from hiermodels.engines.gaussian.kernel import (
@@ -22,7 +21,7 @@ from hiermodels.engines.gaussian.kernel import (
     times,
     zeros,
 )
-from hiermodels.graphs.ops import Loop
+from hiermodels.graphs.ops import monomials
 
 
 def _serial_deviance(
@@ -40,7 +39,7 @@ def _serial_deviance(
     deviance, vector = precisions(x, constants, places, stacks, triangles, int(assembly[1]))
     weight, correlations = vector[3 * count], zeros(count)
     for k in range(count):
-        r = correlations[k] = np.exp(gaps[k] * x[last]) if gaps[k] > 0 else 0.0
+        r = correlations[k] = np.exp(gaps[k] * np.log(x[last])) if gaps[k] > 0 else 0.0
         q = 1 / ((1 - r) * (1 + r))
         vector[k], vector[count + k], vector[2 * count + k] = weight * q, -weight * q * r, weight * q * r * r
         deviance -= triangles[4 * count + k] * np.log(q)
@@ -53,13 +52,9 @@ def _serial_deviance(
     for k in range(count):
         r, q = correlations[k], vector[k] / weight
         by_q = weight * (by_entry[k] - r * by_entry[count + k] + by_entry[2 * count + k]) - triangles[4 * count + k] / q
-        gradient[last] += gaps[k] * r * (2 * r * q * q * by_q - weight * q * by_entry[count + k])
+        gradient[last] += gaps[k] * r / x[last] * (2 * r * q * q * by_q - weight * q * by_entry[count + k])
     return value, gradient
 
 
-_deviance: Any = Loop(_serial_deviance)
-
-
-def likelihood(variances: Any, correlation: Any, inputs: Mapping[str, Any]) -> Any:
-    x = pt.concatenate([variances, [pt.log(correlation)]])
-    return -_deviance(x, *(inputs[name] for name in (*kernel.INPUTS, "gaps")))[0] / 2
+def likelihood(values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+    return kernel.log_likelihood(_serial_deviance, (*kernel.INPUTS, "gaps"), monomials(values, inputs), inputs)

@@ -7,7 +7,7 @@ factor is then one of the others, and the blocks, the solver and the queries wor
 - Under ``ar1``, a level is a row with the one before it, and its pattern is the gap between them.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +28,8 @@ from hiermodels.engines.gaussian.products import Spreads
 from hiermodels.engines.gaussian.queries import StandardQuery
 from hiermodels.engines.gaussian.row_products import RowProducts
 from hiermodels.errors import DataError
+from hiermodels.graphs import monomials
+from hiermodels.graphs.monomials import Monomial
 from hiermodels.parameters import Parameters, Points
 from hiermodels.populations.correlated import CorrelatedNormal
 from hiermodels.priors import Prior
@@ -186,17 +188,16 @@ class SerialIntegrator(SeriesIntegrator):
     def _estimates(self) -> tuple[Points, np.ndarray]:
         return estimate.maximum_likelihood(self.solver, self.population, self.residuals.name)
 
-    def graph_structure(self) -> Hashable:
-        return "ar1", super().graph_structure()
+    def _kernel_values(self) -> list[Monomial | float]:
+        return [*super()._kernel_values(), monomials.variables(self.parameters)[self.residuals.name]]
 
-    def graph_inputs(self) -> dict[str, np.ndarray]:
-        return super().graph_inputs() | {"gaps": self.products.gaps}
+    def _kernel_inputs(self) -> dict[str, np.ndarray]:
+        return super()._kernel_inputs() | {"gaps": self.products.gaps}
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        from hiermodels.engines.gaussian import kernel, serial_kernel
+        from hiermodels.engines.gaussian import serial_kernel
 
-        variances = kernel.variance_vector(self.population.entries(values), values)
-        return serial_kernel.likelihood(variances, values[self.residuals.name], inputs)
+        return serial_kernel.likelihood(values, inputs)
 
     def from_reported(self, reported: Mapping[str, Any]) -> Points:
         name = self.residuals.name

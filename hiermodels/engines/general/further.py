@@ -6,7 +6,6 @@ That is the latent density at each threshold (Betancourt, 2019, "Ordinal regress
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -68,8 +67,8 @@ class Further:
     def term_priors(self) -> list[priors.Prior]:
         return [self.priors.get(name, priors.Flat()) for name in self.names]
 
-    def inputs(self, terms: Any, own: slice, exp: Any = np.exp) -> Any:
-        """From the terms, of which these are ``own``, in NumPy or PyTensor."""
+    def inputs(self, terms: np.ndarray, own: slice) -> np.ndarray:
+        """From the terms, of which these are ``own``."""
         return terms[..., : own.stop]
 
     def predictors(
@@ -131,8 +130,8 @@ class Thresholds(Further):
     def term_priors(self) -> list[priors.Prior]:
         return [priors.Flat()] * self.size
 
-    def inputs(self, terms: Any, own: slice, exp: Any = np.exp) -> Any:
-        return exp(terms[..., own])
+    def inputs(self, terms: np.ndarray, own: slice) -> np.ndarray:
+        return np.exp(terms[..., own])
 
     def predictors(
         self, source: np.ndarray, outcome: np.ndarray, effects: Mapping[str, sparse.csr_array]

@@ -1,20 +1,24 @@
 """The general engine's density in PyTensor, which differentiates it. ``integrator.py`` has its NumPy twin.
 
 It goes from the spreads and the whitened coordinates to the terms, then to the largest factor's effects, and then to
-the rows. Every size is read from the inputs, so one compilation serves all data.
+the rows. Every size, and the arrangement of the group terms, is read from what ``graph_inputs.py`` gives. So one
+compilation serves all of a family's formulas, on each route.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pytensor.tensor as pt
 
 from hiermodels.engines import coefficient_priors
-from hiermodels.engines.general import skew, tables, whitening
-from hiermodels.engines.general.layout import TermLayout, log_dependent_density, log_normal_density
+from hiermodels.engines.general import skew, tables
+from hiermodels.engines.general.graph_inputs import FIRST_OWN
+from hiermodels.engines.general.layout import TermLayout
+from hiermodels.engines.general.level_effects import level_effects, stand_in
 from hiermodels.engines.general.level_sums import level_sums
+from hiermodels.engines.general.row_sum import row_sum
 from hiermodels.engines.general.stand_ins import Located, heavy_tailed_nodes
-from hiermodels.graphs.ops import affine, from_standard_normal
+from hiermodels.graphs.ops import affine, from_standard_normal, joined, monomials, precisions, split, sum_of
 from hiermodels.maths import small
 from hiermodels.maths.elementary import exp
 from hiermodels.populations.shapes import Shape
@@ -22,98 +26,55 @@ from hiermodels.populations.shapes import Shape
 type Variables = Mapping[str, Any]
 
 
-def _parts(vector: Any, count: int) -> list[Any]:
-    """Of equal length."""
-    return [vector] if count == 1 else [vector.reshape((count, -1))[k] for k in range(count)]
-
-
-def _entries(array: Any, size: int) -> small.Matrix:
-    return [[array[i, j] for j in range(size)] for i in range(size)]
-
-
 class DensityGraph:
     """The parts that every route shares. Each of the last three methods gives a whole log density.
 
     Attributes:
-        root: The Cholesky factor of the effects that are handled by level.
         terms, log_prior: The terms, and the density of their coordinates.
         z: The coordinates that are left over, for the largest factor's effects.
     """
 
     def __init__(self, layout: TermLayout, values: Variables, inputs: Variables) -> None:
         self.layout, self.family, self.inputs = layout, layout.family, inputs
-        self.own, roots = [values[name] for name in layout.own_names], self._roots(values)
-        self.weight = (inputs["usual_scale"][0] / self.own[0]) ** 2 if layout.follows_scale else 1.0
-        self.root: small.Matrix = roots[0] if layout.by_level else []
-        joint_roots = roots[1:] if layout.by_level else roots
-        if "centre" in inputs:
-            self.terms, self.log_prior = inputs["centre"] + values["free"], 0
+        self.spreads = monomials(values, inputs)
+        self.own = [self.spreads[FIRST_OWN + k] for k in range(len(layout.own_names))]
+        if "starts" in inputs:
+            z, self.z = split(values["free"], [inputs["centre"]])
+            self.terms, self.log_prior = self._unwhitened(z)
         else:
-            size = inputs["starts"].shape[0] - 1
-            self.terms, self.log_prior = self._unwhitened(values["free"][:size], roots, joint_roots)
-            self.z = values["free"][size:]
+            self.terms, self.log_prior = inputs["centre"] + values["free"], 0
+        distances = affine(inputs["prior_distances"], self.terms)
+        self.log_prior += sum_of(coefficient_priors.of_distance, distances, inputs["prior_freedom"])
+        self.score = affine(inputs["score"], self.terms)
+        self.further = self._further() if self.family.further else []
 
-        bounds = inputs["term_bounds"].astype("int64")
-        for index, root in enumerate(joint_roots):
-            effects = [self.terms[bounds[index] + k : bounds[index + 1] : len(root)] for k in range(len(root))]
-            if layout.joint[index].dependence:
-                squares = (effects[0] * affine(inputs, f"dependence_{index}", effects[0])).sum()
-                self.log_prior += log_dependent_density(root[0][0], squares, bounds[index + 1] - bounds[index])
-            else:
-                self.log_prior += log_normal_density(root, effects).sum()
-        distances = affine(inputs, "prior_distances", self.terms)
-        self.log_prior += coefficient_priors.of_distances(distances, inputs["prior_freedom"])
-        self.further = self._further(slice(bounds[len(joint_roots)], bounds[-1])) if self.family.further else []
+    def _further(self) -> list[Any]:
+        """The further predictors. Their own terms add to the prior, as in ``TermLayout.log_prior``."""
+        further, inputs = self.layout.further, self.inputs
+        leading, main = split(self.terms, [inputs["like_leading_terms"]])
+        if further.is_logged:
+            own = split(leading, [inputs["like_joint_effects"]])[1]
+            leading, self.log_prior = exp(own), self.log_prior + own.sum()
+        self.log_prior += further.latent.log_density(affine(inputs["cut_points"], joined([leading, main]))).sum()
+        return [affine(inputs[f"further_{k}"], leading) for k in range(len(self.family.further))]
 
-    def _further(self, own: slice) -> list[Any]:
-        """The further predictors. Their ``own`` terms add to the prior, as in ``TermLayout.log_prior``."""
-        further, terms = self.layout.further, self.terms
-        inputs = further.inputs(terms, own, exp)
-        cut_inputs = pt.concatenate([inputs, terms[own.stop :]]) if further.is_logged else terms
-        self.log_prior += further.latent.log_density(affine(self.inputs, "cut_points", cut_inputs)).sum()
-        self.log_prior += terms[own].sum() if further.is_logged else 0
-        return [affine(self.inputs, f"further_{k}", inputs) for k in range(len(self.family.further))]
-
-    def _roots(self, values: Variables) -> list[small.Matrix]:
-        roots, sds = [], iter(range(sum(place.effects for place in self.layout.places)))
-        for place in self.layout.places:
-            own_sds = [self.inputs["sds"][next(sds)] for _ in range(place.effects)]
-            entries = self.layout.population.root_entries(place.factor.name, values, own_sds)
-            roots.append([[entries.get((i, j), 0.0) for j in range(place.effects)] for i in range(place.effects)])
-        return roots
-
-    def _unwhitened(
-        self, z: Any, roots: Sequence[small.Matrix], joint_roots: Sequence[small.Matrix]
-    ) -> tuple[Any, Any]:
-        """``Whitening.terms``, up to a constant in the log Jacobian."""
+    def _unwhitened(self, z: Any) -> tuple[Any, Any]:
+        """``Whitening.terms``, with the joint effects' density added to its log Jacobian, up to a constant."""
         inputs = self.inputs
-        spreads = pt.stack([*(entry for root in roots for row in root for entry in row), *self.own])
-        precisions = whitening.precisions(
-            self.root, _entries(inputs["noise"] / self.weight, len(self.root)), joint_roots
-        )
-        precisions += [self.weight] * self.layout.follows_scale
-        matrix = affine(inputs, "matrix", pt.concatenate([pt.atleast_1d(entry) for entry in precisions]))
-        drift = affine(inputs, "drift", pt.tanh(affine(inputs, "spread_change", spreads)))
-        z = z + affine(inputs, "stretch", affine(inputs, "along_stretch", z)) + drift
-        moves, log_determinant = from_standard_normal(matrix, z, inputs["starts"], inputs["below"], inputs["targets"])
+        inverses, log_determinants = precisions(self.spreads, inputs["blocks"], inputs["noise"])
+        drift = affine(inputs["mode_drift"], pt.tanh(affine(inputs["spread_change"], self.spreads)))
+        z = z + affine(inputs["stretch"], affine(inputs["along_stretch"], z)) + drift
+        pattern = inputs["starts"], inputs["below"], inputs["targets"]
+        moves, log_determinant = from_standard_normal(affine(inputs["matrix"], inverses), z, *pattern)
 
-        along = affine(inputs, "along_bends", moves)
+        along = affine(inputs["along_bends"], moves)
         bent, log_rates = skew.bend(along, inputs["bends"])
-        log_widths = log_rates[:1].sum() * inputs["bend_powers"]
-        terms = moves + affine(inputs, "bent_axes", bent * pt.exp(log_widths) - along)
-        return terms, (log_rates + log_widths).sum() - log_determinant
+        log_widths = affine(inputs["bend_powers"], log_rates)
+        terms = inputs["centre"] + moves + affine(inputs["bent_axes"], bent * exp(log_widths) - along)
 
-    def _stand_ins(self) -> tuple[small.Matrix, small.Vector]:
-        effects = len(self.root)
-        information, scores = self.inputs["information"], affine(self.inputs, "score", self.terms)
-        return _entries(information * self.weight, effects), _parts(scores * self.weight, effects)
-
-    def _sampled_effects(self) -> tuple[small.Vector, Any]:
-        """The largest factor's, and the density of their coordinates."""
-        if not self.root:
-            return [], 0
-        u, log_density = Located.at(self.root, *self._stand_ins()).effects(_parts(self.z, len(self.root)))
-        return small.apply(self.root, u), log_density.sum()
+        pairs = affine(inputs["first_of_pair"], terms) * affine(inputs["second_of_pair"], terms)
+        squares = (pairs * affine(inputs["precision_of_pair"], inverses)).sum()
+        return terms, (log_rates + log_widths).sum() - log_determinant - (squares + log_determinants) / 2
 
     def _normalisers(self) -> Any:
         if self.family.log_normaliser is None:
@@ -122,32 +83,34 @@ class DensityGraph:
 
     def sampled(self) -> Any:
         """With every effect sampled."""
-        inputs, (effects, log_prior) = self.inputs, self._sampled_effects()
-        eta = affine(inputs, "predictor", pt.concatenate([*effects, self.terms]))
-        further = self.further[:1] + self.further[-1:]
-        rows = inputs["repeats"] * self.family.density()(inputs["outcome"], inputs["size"], eta, self.own, further)
-        return self.log_prior + log_prior + rows.sum() + self._normalisers()
+        effects, log_prior = level_effects(self.spreads, self.score, self.z, self.inputs["information"])
+        eta = affine(self.inputs["predictor"], joined([effects, self.terms]))
+        of_rows = row_sum(self.family, eta, self.further, self.spreads, self.inputs["rows"])
+        return self.log_prior + log_prior + of_rows + self._normalisers()
 
     def tabulated(self) -> Any:
         """The same, with tables in place of the rows."""
-        inputs, ((effects,), log_prior) = self.inputs, self._sampled_effects()
+        inputs = self.inputs
+        effects, log_prior = level_effects(self.spreads, self.score, self.z, inputs["information"])
         polynomials = [inputs["polynomials"][k] for k in range(3 + tables.DEGREE)]
-        linear = _parts(affine(inputs, "table_by_level", self.terms), tables.GRADIENT_DEGREE + 1)
-        shared = tables.log_likelihood_of_all(affine(inputs, "table_shared", self.terms))
+        linear = split(affine(inputs["table_by_level"], self.terms), polynomials[:1] * tables.GRADIENT_DEGREE)
+        shared = tables.log_likelihood_of_all(affine(inputs["table_shared"], self.terms))
         return self.log_prior + log_prior + tables.log_likelihood(polynomials, linear, effects, pt.clip).sum() + shared
 
     def summed(self, population: Shape) -> Any:
         """With the largest factor's effects summed over nodes."""
-        inputs, (information, score) = self.inputs, self._stand_ins()
-        information = [[entry[:, None] for entry in row] for row in information]
-        score, nodes = [entry[:, None] for entry in score], [inputs["nodes"][k] for k in range(len(self.root))]
+        inputs, effects = self.inputs, range(self.layout.by_level)
+        information = [[inputs["information"][i, j][:, None] for j in effects] for i in effects]
+        score = [own[:, None] for own in split(self.score, [inputs["counts"] for _ in effects[1:]])]
+        (root, information, score), nodes = (
+            stand_in(self.spreads, information, score),
+            [inputs["nodes"][k] for k in effects],
+        )
         if "level_reach" in inputs:
             reach = inputs["level_reach"][0, :, None], inputs["level_reach"][1, :, None]
-            u, log_weights = heavy_tailed_nodes(population, self.root, information, score, reach, nodes)
+            u, log_weights = heavy_tailed_nodes(population, root, information, score, reach, nodes)
         else:
-            u, log_weights = Located.at(self.root, information, score).effects(nodes)
-        eta, log_weights = affine(inputs, "predictor", self.terms), log_weights + inputs["log_weights"]
-        of_rows = level_sums(
-            self.family, [eta, *self.further], small.apply(self.root, u), log_weights, self.own, inputs
-        )
+            u, log_weights = Located.at(root, information, score).effects(nodes)
+        eta, log_weights = affine(inputs["predictor"], self.terms), log_weights + inputs["log_weights"]
+        of_rows = level_sums(self.family, [eta, *self.further], small.apply(root, u), log_weights, self.spreads, inputs)
         return self.log_prior + of_rows + self._normalisers()

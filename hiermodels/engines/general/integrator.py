@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiermodels.engines.base import Integrator
-from hiermodels.engines.general import estimate, mode, nodes, quadrature, rivals, routes, separation
+from hiermodels.engines.general import estimate, graph_inputs, mode, nodes, quadrature, rivals, routes, separation
 from hiermodels.engines.general.layout import TERMS, Place, TermLayout
 from hiermodels.engines.general.stand_ins import Located, StandIns
 from hiermodels.engines.general.tables import Tables
 from hiermodels.engines.general.whitening import Shift, Whitening
 from hiermodels.errors import DataError, listing
 from hiermodels.maths import arrays, small
-from hiermodels.maths.affine import Affine
 from hiermodels.parameters import Parameters, Points, take, variable_name
 from hiermodels.populations.shapes import Shape
 
@@ -244,21 +243,12 @@ class GeneralIntegrator(Integrator):
     # The graph
 
     def graph_structure(self) -> Hashable:
-        return type(self.route).__name__, self.layout.family.variant, self.shape, self.population.structure()
+        by_level = self.layout.by_level if self.is_summed else None
+        return type(self.route).__name__, by_level, self.layout.family.variant, self.shape
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        layout, inputs = self.layout, self.whitening.graph_inputs() | self.route.graph_inputs()
-        table = layout.coefficient_priors.table
-        inputs |= {"prior_freedom": table[:, 0]} | Affine.of(table[:, 2:], table[:, 1]).graph_inputs("prior_distances")
-        starts = *(place.first_term for place in layout.joint), layout.joint_effects, layout.main_terms.start
-        inputs["term_bounds"] = np.array(starts)
-        inputs |= layout.further.cut_points.graph_inputs("cut_points") if layout.family.further else {}
-        for k, place in enumerate(layout.joint):
-            inputs |= (
-                Affine.of(place.dependence.quick_precision).graph_inputs(f"dependence_{k}") if place.dependence else {}
-            )
-        inputs |= {"usual_scale": layout.own(self._middle.point.spreads)[:1]} if layout.follows_scale else {}
-        inputs["sds"] = np.concatenate([self.population.sds[place.factor.name] for place in layout.places])
+        inputs = graph_inputs.of_spreads(self.layout, self.parameters, self._middle.point.spreads)
+        inputs |= graph_inputs.of_priors(self.layout) | self.whitening.graph_inputs() | self.route.graph_inputs()
         return {name: np.ascontiguousarray(values, float) for name, values in inputs.items()}
 
     def graph_likelihood(self, values: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:

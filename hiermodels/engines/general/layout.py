@@ -12,7 +12,7 @@ The structured part of a related factor is one more factor among the terms: its 
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -27,7 +27,7 @@ from hiermodels.errors import DataError
 from hiermodels.families.base import Family
 from hiermodels.maths import arrays, small
 from hiermodels.maths.affine import Affine
-from hiermodels.maths.elementary import log
+from hiermodels.maths.elementary import LOG_ROOT_2_PI
 from hiermodels.maths.matrices import level_columns
 from hiermodels.parameters import Points
 from hiermodels.populations.correlated import CENTRED, CorrelatedNormal
@@ -79,21 +79,13 @@ class Place(NamedTuple):
     def log_density(self, spreads: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """Of its effects, at several points."""
         if self.dependence is None:
-            return log_normal_density(self.stacked_roots(spreads), self.of(terms).transpose(2, 0, 1)).sum(axis=1)
+            roots = self.stacked_roots(spreads)
+            standard = small.solve_lower(roots, self.of(terms).transpose(2, 0, 1))
+            squares, log_volume = small.dot(standard, standard).sum(axis=1), np.log(small.determinant(roots))[:, 0]
+            return -squares / 2 - self.levels * (log_volume + self.effects * LOG_ROOT_2_PI)
         unknowns, root = terms[:, self.terms], self.roots(spreads)[:, 0, 0]
-        squares = np.vecdot(unknowns, unknowns @ self.dependence.quick_precision)
-        return log_dependent_density(root, squares, self.levels) + self.dependence.log_determinant / 2
-
-
-def log_dependent_density(root: Any, squares: Any, count: Any) -> Any:
-    """From the unknowns' quadratic form in their precision, without its determinant."""
-    return -squares / (2 * root**2) - count * log((2 * np.pi) ** 0.5 * root)
-
-
-def log_normal_density(root: small.Matrix, effects: small.Vector) -> Any:
-    """Of each level's effects, in NumPy or PyTensor."""
-    standard = small.solve_lower(root, effects)
-    return -small.dot(standard, standard) / 2 - log((2 * np.pi) ** (len(root) / 2) * small.determinant(root))
+        squares = np.vecdot(unknowns, unknowns @ self.dependence.quick_precision) / root**2
+        return (self.dependence.log_determinant - squares) / 2 - self.levels * (np.log(root) + LOG_ROOT_2_PI)
 
 
 def _check_size(places: list[Place]) -> None:

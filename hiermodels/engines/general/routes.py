@@ -72,19 +72,19 @@ class Sampled:
         return density.sampled()
 
     def _level_inputs(self) -> dict[str, np.ndarray]:
-        inputs = {"information": self.stand_ins.information} | self.stand_ins.score.graph_inputs("score")
+        inputs = {"information": self.stand_ins.information, "score": self.stand_ins.score.packed()}
         if self.layout.family.log_normaliser:
             constants = self.layout.merged.constants
             inputs |= {"outcomes": constants.outcomes, "tallies": constants.tallies.sum(axis=0)}
         for k, predictor in enumerate(self.layout.further_predictors):
-            inputs |= predictor.graph_inputs(f"further_{k}")
+            inputs[f"further_{k}"] = predictor.packed()
         return inputs
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         rows, predictor = self.layout.rows, self.layout.predictor
         effects = sparse.hstack([rows.effect_matrix(self.layout.by_level), predictor.scattered], format="csr")
-        inputs = {"outcome": rows.outcome, "size": rows.size, "repeats": rows.repeats} | self._level_inputs()
-        return inputs | replace(predictor, scattered=effects).graph_inputs("predictor")
+        inputs = {"rows": np.array([rows.outcome, rows.size, rows.repeats])} | self._level_inputs()
+        return inputs | {"predictor": replace(predictor, scattered=effects).packed()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +140,7 @@ class Summed(Sampled):
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         rows = self.layout.rows
-        inputs = self._level_inputs() | self.layout.predictor.graph_inputs("predictor") | self._rule._asdict()
+        inputs = self._level_inputs() | {"predictor": self.layout.predictor.packed()} | self._rule._asdict()
         inputs["rows"] = np.column_stack(
             [rows.outcome, rows.size, rows.repeats, *rows.columns, *rows.repeats * rows.columns]
         )

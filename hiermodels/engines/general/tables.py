@@ -90,5 +90,5 @@ class Tables:
         return by_level.sum(axis=1) + log_likelihood_of_all(self.shared(terms).T)
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        maps = self.by_level.graph_inputs("table_by_level") | self.shared.graph_inputs("table_shared")
+        maps = {"table_by_level": self.by_level.packed(), "table_shared": self.shared.packed()}
         return {"polynomials": self.polynomials} | maps

@@ -16,7 +16,6 @@ A large map or matrix has a factor that can be stored, but is too costly to work
 elimination leaves of P and r is *linearised* in the precisions. Each pivot is concave in them, and so stays positive.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh, spsolve_triangular
 
-from hiermodels.engines.general import skew
+from hiermodels.engines.general import graph_inputs, skew
 from hiermodels.engines.general.mode import Local, eliminated, level_blocks
 from hiermodels.maths import small
 from hiermodels.maths.affine import Affine
@@ -37,11 +36,9 @@ DRIFT_STEP, LINEAR_STEP = 0.1, 0.01
 FACTOR_VALUES = 2**22
 
 
-def precisions(level_root: small.Matrix, noise: small.Matrix, joint_roots: Sequence[small.Matrix]) -> list[Any]:
-    """Matrix by matrix and row by row, in NumPy or PyTensor. The largest factor's entries run over its classes."""
-    of_estimates = small.cholesky(small.plus(noise, small.product(level_root, small.transposed(level_root))))
-    lowers = of_estimates, *joint_roots
-    return [entry for lower in lowers for axis in small.identity(len(lower)) for entry in small.solve(lower, axis)]
+def _inverse(lower: small.Matrix) -> list[np.ndarray]:
+    """Of L L', row by row."""
+    return [entry for axis in small.identity(len(lower)) for entry in small.solve(lower, axis)]
 
 
 class _Entries(NamedTuple):
@@ -126,8 +123,8 @@ class Whitening:
         left = middle.level_matrices(1 / (1 + sizes))
         to_design = middle.level_matrices((sizes * (1 + sizes)) ** -0.5)
         residuals = np.matvec(middle.level_matrices(np.sqrt(1 + 1 / sizes)), middle.level_means)
-        for value in range(count := self.noise.shape[2]):
-            chosen, positions = np.flatnonzero(classes == value), 1 + value + count * np.arange(effects**2)
+        for value in range(self.noise.shape[2]):
+            chosen, positions = np.flatnonzero(classes == value), 1 + value * effects**2 + np.arange(effects**2)
             shares, axes = np.linalg.eigh(learnt[chosen].mean(axis=0))
             back = middle.root @ (axes / np.sqrt(shares)) @ axes.T
             self.noise[:, :, value] = back @ left[chosen].mean(axis=0) @ back.T
@@ -245,10 +242,14 @@ class Whitening:
         return [(j, some.start - 1, some, self.below[some]) for j, some in enumerate(inner)]
 
     def _precisions(self, spreads: np.ndarray) -> np.ndarray:
-        roots = [place.stacked_roots(spreads) for place in self.layout.joint]
-        weight = self.layout.row_weight(spreads, self.usual)
-        entries = precisions(self.layout.level_roots(spreads), self.noise[:, :, None] / weight, roots)
-        return np.hstack(entries + [weight] * self.layout.follows_scale)
+        """Matrix by matrix: one for each class of the largest factor's levels, and one for each other factor."""
+        root, weight = self.layout.level_roots(spreads), self.layout.row_weight(spreads, self.usual)
+        covariance = small.product(root, small.transposed(root))
+        lowers = [small.cholesky(small.plus(noise[..., None, None] / weight, covariance)) for noise in self.noise.T]
+        lowers += [place.stacked_roots(spreads) for place in self.layout.joint]
+        return np.hstack(
+            [entry for lower in lowers for entry in _inverse(lower)] + [weight] * self.layout.follows_scale
+        )
 
     def _factor(self, spreads: np.ndarray) -> np.ndarray:
         """With points along the last axis."""
@@ -296,17 +297,20 @@ class Whitening:
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
         inputs = {"starts": self.starts, "below": self.below, "targets": np.concatenate([np.empty(0), *self._targets])}
-        inputs |= {"noise": self.noise, "bends": self.skew.bends, "bend_powers": self.skew.powers}
+        inputs |= {"centre": self.centre, "bends": self.skew.bends} | graph_inputs.of_precisions(
+            self.layout, self.noise
+        )
         maps = {
             "matrix": self._assembly,
             "spread_change": self.spread_change,
             "along_stretch": Affine.of(self.stretch),
             "stretch": Affine.of(self.stretch.T),
-            "drift": Affine.of(self.drift.T),
+            "mode_drift": Affine.of(self.drift.T),
             "along_bends": Affine.of(self.skew.duals),
-            "bent_axes": Affine.of(self.skew.axes.T, self.centre),
+            "bend_powers": Affine.of(np.outer(self.skew.powers, np.arange(len(self.skew.powers)) == 0)),
+            "bent_axes": Affine.of(self.skew.axes.T),
         }
-        return inputs | {key: x for name, own in maps.items() for key, x in own.graph_inputs(name).items()}
+        return inputs | {name: own.packed() for name, own in maps.items()}
 
 
 class Shift(NamedTuple):

@@ -173,7 +173,7 @@ class TabulatedIntegrator(Integrator):
 
     def graph_structure(self) -> Hashable:
         roles = ("tau" if name in self.parameters.spreads else name for name in self.parameters.sampled)
-        return "tabulated", self.groups.likelihood.curves is not None, *roles
+        return "tabulated", self.groups.likelihood.curves is not None, *roles, self.parameters.are_bounded
 
     def _within_inputs(self) -> dict[str, np.ndarray]:
         """The residuals take the form of normal priors on the free coordinates, for a sigma of one."""

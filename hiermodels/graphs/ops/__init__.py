@@ -7,18 +7,26 @@ holds one operation.
 from hiermodels.graphs.ops import elementary
 from hiermodels.graphs.ops.affine import affine
 from hiermodels.graphs.ops.cholesky import from_standard_normal
-from hiermodels.graphs.ops.loop import JIT, Kernel, Loop, Map
+from hiermodels.graphs.ops.loop import JIT, Kernel, Loop
+from hiermodels.graphs.ops.pieces import joined, split
+from hiermodels.graphs.ops.powers import monomials
+from hiermodels.graphs.ops.precisions import precisions
 from hiermodels.graphs.ops.rising import log_rising
+from hiermodels.graphs.ops.scalars import sum_of
 from hiermodels.graphs.ops.warp import transported
 
 __all__ = [
     "JIT",
     "Kernel",
     "Loop",
-    "Map",
     "affine",
     "elementary",
     "from_standard_normal",
+    "joined",
     "log_rising",
+    "monomials",
+    "precisions",
+    "split",
+    "sum_of",
     "transported",
 ]

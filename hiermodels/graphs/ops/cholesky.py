@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from hiermodels.graphs.ops.loop import ArrayLoop
+from hiermodels.graphs.ops.loop import NUMBER, ArrayLoop
 
 
 def _whiten(matrix: np.ndarray, z: np.ndarray, starts: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> Any:
@@ -81,5 +81,5 @@ def _backward(inputs: Any, outputs: Any, cotangents: Any) -> Any:
 
 def from_standard_normal(matrix: Any, z: Any, starts: Any, rows: Any, targets: Any) -> tuple[Any, Any]:
     """x = L'⁻¹(L⁻¹r + z), which has precision P and mean P⁻¹r if z is standard normal; and log det L."""
-    x, log_determinant, _ = ArrayLoop(_whiten, [1, 1, 1], _backward)(matrix, z, starts, rows, targets)
+    x, log_determinant, _ = ArrayLoop(_whiten, [1, NUMBER, 1], _backward)(matrix, z, starts, rows, targets)
     return x, log_determinant.sum()

@@ -22,6 +22,8 @@ type Kernel = Callable[..., Any]
 JIT: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Sums may be taken in any order, which lets them be vectorised.
 ANY_ORDER: dict[str, Any] = JIT | {"fastmath": {"reassoc", "contract", "nsz"}}
+# In place of a count of dimensions: a vector that is known to have one entry.
+NUMBER = -1
 
 
 class Loop(Op):
@@ -44,30 +46,12 @@ class Loop(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
         outputs[0][0], outputs[1][0] = self.kernel(*inputs)
 
-    def _chain(self, cotangent: Any, derivative: Any) -> Any:
-        return cotangent * derivative
-
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         """The chain rule, for the first input alone."""
         missing = [grad_not_implemented(self, i, x, "Only first derivatives are given.") for i, x in enumerate(inputs)]
         if not isinstance(cotangents[1].type, DisconnectedType):
             return missing
-        return [self._chain(cotangents[0], outputs[1]), *missing[1:]]
-
-
-class Map(Loop):
-    """A change of coordinates, whose result is the new coordinates and then the log Jacobian.
-
-    The derivative has a row for each old coordinate, and a column for each entry of the result.
-    """
-
-    def make_node(self, *inputs: Any) -> Apply:
-        size = inputs[0].type.shape[0]
-        shapes = (size + 1,), (size, size + 1)
-        return Apply(self, inputs, [pt.tensor(dtype="float64", shape=shape) for shape in shapes])
-
-    def _chain(self, cotangent: Any, derivative: Any) -> Any:
-        return (cotangent * derivative).sum(axis=1)
+        return [cotangents[0] * outputs[1], *missing[1:]]
 
 
 @cache
@@ -88,7 +72,8 @@ class ArrayLoop(Loop):
         return super().__call__(*inputs, **options)
 
     def make_node(self, *inputs: Any) -> Apply:
-        outputs = [pt.tensor(dtype="float64", shape=(None,) * count) for count in self.dimensions]
+        shapes = ((1,) if count == NUMBER else (None,) * count for count in self.dimensions)
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
         return Apply(self, [pt.as_tensor(x) for x in inputs], outputs)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Any) -> None:
@@ -97,9 +82,18 @@ class ArrayLoop(Loop):
             output[0] = result
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        cotangents = [
+            0 * output if isinstance(given.type, DisconnectedType) else given
+            for output, given in zip(outputs, cotangents, strict=True)
+        ]
         known = self.backward(inputs, outputs, cotangents) if self.backward else []
         missing = [grad_not_implemented(self, i, x, "It is a constant.") for i, x in enumerate(inputs)]
         return [*known, *missing[len(known) :]]
+
+
+def scaled_gradients(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+    """The backward step of a loop that gives a sum, and then its gradient in each leading input."""
+    return [cotangents[0].sum() * gradient for gradient in outputs[1:]]
 
 
 _compiled: dict[Kernel, Any] = {}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from hiermodels.graphs.ops.loop import JIT, Map
+from hiermodels.graphs.ops.loop import JIT, NUMBER, ArrayLoop
 from hiermodels.maths.warp import AT_ZERO, EDGES, RAMPS, STEEPNESS
 
 EDGE_FACTORS = np.exp(-STEEPNESS * EDGES)
@@ -14,10 +14,10 @@ VALUE, SLOPE, BEND = 0, 1, 2
 
 
 @register_jitable(**JIT)
-def _ramps(z: np.ndarray) -> np.ndarray:
+def _ramps(z: np.ndarray, size: int) -> np.ndarray:
     """With shape (coordinates, ramps, 3). Each ramp is one hinge less the next, and a hinge's slope is a step."""
-    ramps = np.zeros((len(z), RAMPS, 3))
-    for i in range(len(z)):
+    ramps = np.zeros((size, RAMPS, 3))
+    for i in range(size):
         # One exponential serves every edge. Far to the right, where it would overflow, the hinges are straight.
         curved = min(z[i], 100.0)
         growth = np.exp(STEEPNESS * curved)
@@ -37,14 +37,16 @@ def _ramps(z: np.ndarray) -> np.ndarray:
 
 def _transported(
     z: np.ndarray,
+    lengths: np.ndarray,
     origin: np.ndarray,
     drift: np.ndarray,
     log_slopes: np.ndarray,
     log_slope_drift: np.ndarray,
     mix: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    size, ramps = len(z), _ramps(z)
-    result, derivative = np.zeros(size + 1), np.zeros((size, size + 1))
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """``result`` is the new coordinates, then the log Jacobian. ``derivative`` has a row for each old coordinate."""
+    size = len(origin)
+    ramps, result, derivative = _ramps(z, size), np.zeros(size + 1), np.zeros((size, size + 1))
     for i in range(size):
         # The centre, which moves with the first coordinate.
         result[i] += origin[i]
@@ -77,7 +79,45 @@ def _transported(
             result[j] += mix[j, i] * warped
             derivative[i, j] += mix[j, i] * rate
             derivative[0, j] += mix[j, i] * warped_drift
-    return result, derivative
+
+    sampled, free, log_jacobian = np.empty(int(lengths[0])), np.empty(int(lengths[1])), np.zeros(1)
+    log_jacobian[0] = result[size]
+    for i in range(len(sampled)):
+        sampled[i] = result[i]
+    for i in range(len(sampled), len(sampled) + len(free)):
+        free[i - len(sampled)] = result[i] if i < size else z[i]
+    for i in range(len(sampled) + len(free), len(z)):
+        log_jacobian[0] -= z[i] * z[i] / 2
+    return sampled, free, log_jacobian, derivative
 
 
-transported: Any = Map(_transported)
+def _transported_gradient(
+    of_sampled: np.ndarray,
+    of_free: np.ndarray,
+    of_log_jacobian: np.ndarray,
+    derivative: np.ndarray,
+    z: np.ndarray,
+) -> np.ndarray:
+    gradient, size, count = np.empty(len(z)), len(derivative), len(of_sampled)
+    for i in range(size):
+        gradient[i] = of_log_jacobian[0] * derivative[i, size]
+        for j in range(size):
+            gradient[i] += (of_sampled[j] if j < count else of_free[j - count]) * derivative[i, j]
+    for i in range(size, count + len(of_free)):
+        gradient[i] = of_free[i - count]
+    for i in range(count + len(of_free), len(z)):
+        gradient[i] = -of_log_jacobian[0] * z[i]
+    return gradient
+
+
+def _backward(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+    return [ArrayLoop(_transported_gradient, [1])(*cotangents[:3], outputs[3], inputs[0])]
+
+
+def transported(z: Any, lengths: Any, *transport: Any) -> tuple[Any, Any, Any]:
+    """The sampled parameters' coordinates, the free ones, and the log Jacobian. ``lengths`` has the first two's.
+
+    Coordinates past the transport's own pass through as they are. Any that is left over is standard normal.
+    """
+    sampled, free, log_jacobian, _ = ArrayLoop(_transported, [1, 1, NUMBER, 2], _backward)(z, lengths, *transport)
+    return sampled, free, log_jacobian.sum()
