@@ -155,19 +155,22 @@ def build(layout: Layout, by: Sequence[str], at: Mapping[str, Any], in_rows: Col
     labelled = {name for factor in factors for name in layout.groupings[factor]}
     names = [name for name in added if not _is_implied(layout, name, columns)] + names
 
-    table, axes = pd.DataFrame(index=range(1)), {}
+    table, chosen = pd.DataFrame(index=range(1)), {name: _axis(layout, name, at[name], labelled) for name in at}
     for factor in sorted(whole, key=lambda factor: -len(layout.groupings[factor])):
         levels = _frame(layout.level_values(factor).without(set(at) - labelled))
         is_known = levels.notna().all(axis=1) & (levels.filter(regex="^code ") >= 0).all(axis=1)
+        # Levels that at= leaves out go first, since those of two factors multiply.
+        for name, codes in (pair for axis in chosen.values() for pair in axis.values.codes.items()):
+            is_known &= levels[f"code {name}"].isin(codes) if f"code {name}" in levels else True
         table = _join(table, levels[is_known])
+    axes = {}
     for name in names:
         if name in at:
-            given = at[name]
+            axes[name] = chosen[name]
         elif f"number {name}" in table and name not in layout.values.codes:
-            given = layout.shown(name, np.unique(table[f"number {name}"]))
+            axes[name] = _axis(layout, name, layout.shown(name, np.unique(table[f"number {name}"])), labelled)
         else:
-            given = usual_values(layout, name)
-        axes[name] = _axis(layout, name, given, labelled)
+            axes[name] = _axis(layout, name, usual_values(layout, name), labelled)
         table = _join(table, _frame(axes[name].values).assign(**{f"position {name}": range(len(axes[name].shown))}))
     if not len(table):
         raise DataError(f"The fitted data have no group with those values of {listing(names)} together.")

@@ -9,6 +9,7 @@ import pytest
 import real_data
 
 import hiermodels as hm
+from hiermodels import limits
 
 TRIAL = "score ~ baseline + arm * visit + (1 | patient)"
 
@@ -151,6 +152,15 @@ IMPOSSIBLE = [
 def test_an_impossible_request_is_explained(trial, ask, message):
     with pytest.raises(ValueError, match=message):
         ask(trial)
+
+
+def test_chosen_levels_of_two_factors_are_not_counted_with_all_the_others(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": np.arange(120) % 12, "b": np.arange(120) // 12, "y": rng.normal(size=120)})
+    fixed = hm.multilevel(rows, "y ~ 1 + (1 | a) + (1 | b)").exact()
+    expected = fixed.means(by=["a", "b"]).loc[[(3, 4)], "mean"].to_numpy()
+    monkeypatch.setattr(limits, "ANSWER_CELLS", 50)
+    np.testing.assert_allclose(fixed.means(at={"a": 3, "b": 4})["mean"], expected)
 
 
 def test_doubtful_values_and_labels_are_pointed_out(trial):
