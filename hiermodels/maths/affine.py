@@ -40,6 +40,14 @@ class Affine:
     def matrix(self) -> sparse.csr_array:
         return sparse.hstack([self.scattered, sparse.csr_array(self.dense)], format="csr")
 
+    def array(self, columns: int) -> np.ndarray:
+        """The matrix as a dense one, for an x of this length."""
+        if self.dense.shape[1] == columns and not self.scattered.nnz:
+            return self.dense
+        found = np.pad(self.dense, ((0, 0), (columns - self.dense.shape[1], 0)))
+        found[:, : self.scattered.shape[1]] += self.scattered.toarray()
+        return found
+
     def packed(self) -> np.ndarray:
         """As the one array that ``graphs.ops.affine`` reads, since a graph compiles more slowly for every input.
 

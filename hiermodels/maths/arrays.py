@@ -1,13 +1,18 @@
 """Small helpers for work on many rows."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from hiermodels import progress
 
 CHUNK_VALUES = 2**17
 
@@ -22,8 +27,24 @@ def cores() -> int:
 
 def chunks(count: int, cost: int) -> list[slice]:
     """Slices that cover ``count`` items of ``cost`` values each, small enough to stay in the processor's cache."""
+    # All long work passes through here, or through ``threaded``.
+    progress.tick()
     size = max(1, CHUNK_VALUES // max(cost, 1))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """Its own threads would only spin against ours. The setting is global, so only the main thread touches it."""
+    if threading.current_thread() is not threading.main_thread():
+        return contextlib.nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def threaded[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -38,7 +59,10 @@ def threaded[Item, Result](function: Callable[[Item], Result], items: Sequence[I
         return
     with ThreadPoolExecutor(cores()) as pool:
         for batch in batched(items, 8 * cores()):
-            yield from pool.map(quietly, batch)
+            progress.tick()
+            with _one_blas_thread():
+                results = list(pool.map(quietly, batch))
+            yield from results
 
 
 def distinct_rows(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

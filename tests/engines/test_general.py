@@ -252,7 +252,8 @@ def test_tables_give_the_posterior_that_the_rows_give(monkeypatch):
         ({"groups": 100, "rows": 3, "size": 1, "tau": 3}, "y ~ x + (1 | g)", routes.Summed),
         ({"groups": 2500, "rows": 2, "size": 20}, "y ~ x + (1 | g)", routes.Summed),
         ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (1 | g)", routes.Tabulated),
-        ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (1 | g) + (1 | c)", routes.Sampled),
+        ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (1 | g) + (1 | c)", routes.Tabulated),
+        ({"groups": 100, "rows": 120, "size": 1}, "y ~ x + (x | g)", routes.Sampled),
     ],
 )
 def test_the_route_goes_by_the_data(options, formula, route):

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import real_data
+from marginal_graph import assert_graph_matches
 from scipy import special, stats
 
 import hiermodels as hm
-from benchmarks import calibration
+from benchmarks import calibration, multilevel_cases
 from hiermodels.engines.general import routes
 from hiermodels.inference import coverage, nuts
 from hiermodels.maths.arrays import weighted_quantiles
@@ -87,6 +88,28 @@ def test_zeros_a_scale_and_censoring_together(tmp_path):
     pd.testing.assert_frame_equal(again.means(by="g"), fit.means(by="g"))
     pd.testing.assert_frame_equal(again.groups("zero:1|g"), fit.groups("zero:1|g"))
     assert again.model.data["side"].tolist() == side.tolist()
+
+
+TABULATED = {
+    "ordinal": "y ~ x1 + x2 + (1 | group)",
+    "Weibull": "Surv(y, event) ~ x1 + x2 + (1 | group); dispersion ~ x2",
+    "Student-t": "y ~ x1 + x2 + (1 | group)",
+    "negative binomial": "y ~ x1 + x2 + (1 | group)",
+    "crossed binomial": "y ~ x1 + x2 + (1 | group) + (1 | item)",
+}
+
+
+@pytest.mark.parametrize("kind", TABULATED)
+def test_tables_stand_in_closely_for_many_rows_of_any_family(kind):
+    """The graph has the tables, and the weights are the rest of the true density."""
+    case = multilevel_cases.simulated(kind, 12_000, 40)
+    integrator = hm.multilevel(case.frame, TABULATED[kind], family=case.family).hierarchy.integrator
+    assert isinstance(integrator.route, routes.Tabulated)
+    u = integrator._probes()
+    assert 0 < np.std(integrator.log_weights(u)) < 0.2
+    assert_graph_matches(
+        integrator, u[:3], lambda u: integrator.log_posterior(u) - integrator.log_weights(u), 1e-6, 1e-3
+    )
 
 
 def two_clusters(split_by_group):

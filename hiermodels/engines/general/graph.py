@@ -46,17 +46,20 @@ class DensityGraph:
         distances = affine(inputs["prior_distances"], self.terms)
         self.log_prior += sum_of(coefficient_priors.of_distance, distances, inputs["prior_freedom"])
         self.score = affine(inputs["score"], self.terms)
-        self.further = self._further() if self.family.further else []
+        self.further_inputs = self._further_inputs() if self.family.further else None
 
-    def _further(self) -> list[Any]:
-        """The further predictors. Their own terms add to the prior, as in ``TermLayout.log_prior``."""
+    def _further_inputs(self) -> Any:
+        """``Further.inputs``. Their own terms add to the prior, as in ``TermLayout.log_prior``."""
         further, inputs = self.layout.further, self.inputs
         leading, main = split(self.terms, [inputs["like_leading_terms"]])
         if further.is_logged:
             own = split(leading, [inputs["like_joint_effects"]])[1]
             leading, self.log_prior = exp(own), self.log_prior + own.sum()
         self.log_prior += further.latent.log_density(affine(inputs["cut_points"], joined([leading, main]))).sum()
-        return [affine(inputs[f"further_{k}"], leading) for k in range(len(self.family.further))]
+        return leading
+
+    def _further(self) -> list[Any]:
+        return [affine(self.inputs[f"further_{k}"], self.further_inputs) for k in range(len(self.family.further))]
 
     def _unwhitened(self, z: Any) -> tuple[Any, Any]:
         """``Whitening.terms``, with the joint effects' density added to its log Jacobian, up to a constant."""
@@ -85,17 +88,18 @@ class DensityGraph:
         """With every effect sampled."""
         effects, log_prior = level_effects(self.spreads, self.score, self.z, self.inputs["information"])
         eta = affine(self.inputs["predictor"], joined([effects, self.terms]))
-        of_rows = row_sum(self.family, eta, self.further, self.spreads, self.inputs["rows"])
+        of_rows = row_sum(self.family, eta, self._further(), self.spreads, self.inputs["rows"])
         return self.log_prior + log_prior + of_rows + self._normalisers()
 
     def tabulated(self) -> Any:
         """The same, with tables in place of the rows."""
         inputs = self.inputs
         effects, log_prior = level_effects(self.spreads, self.score, self.z, inputs["information"])
-        polynomials = [inputs["polynomials"][k] for k in range(3 + tables.DEGREE)]
-        linear = split(affine(inputs["table_by_level"], self.terms), polynomials[:1] * tables.GRADIENT_DEGREE)
-        shared = tables.log_likelihood_of_all(affine(inputs["table_shared"], self.terms))
-        return self.log_prior + log_prior + tables.log_likelihood(polynomials, linear, effects, pt.clip).sum() + shared
+        x = joined([self.terms, pt.log(pt.stack(self.own))]) if self.own else self.terms
+        shift, square, shared = (affine(inputs[f"table_{name}"], x) for name in ("shift", "square", "shared"))
+        polynomials = [inputs["polynomials"][k] for k in range(4 + tables.DEGREE)]
+        of_levels = tables.log_likelihood(polynomials, effects, self.score, shift, square, pt.clip).sum()
+        return self.log_prior + log_prior + of_levels + tables.log_likelihood_of_all(shared)
 
     def summed(self, population: Shape) -> Any:
         """With the largest factor's effects summed over nodes."""
@@ -112,5 +116,7 @@ class DensityGraph:
         else:
             u, log_weights = Located.at(root, information, score).effects(nodes)
         eta, log_weights = affine(inputs["predictor"], self.terms), log_weights + inputs["log_weights"]
-        of_rows = level_sums(self.family, [eta, *self.further], small.apply(root, u), log_weights, self.spreads, inputs)
+        of_rows = level_sums(
+            self.family, [eta, *self._further()], small.apply(root, u), log_weights, self.spreads, inputs
+        )
         return self.log_prior + of_rows + self._normalisers()

@@ -32,6 +32,7 @@ LARGEST_WEIGHT_SD = 0.35
 TAIL_DISTANCE, LARGEST_TAIL_ERROR = 3.0, 1.0
 PROBES, ERROR_POINTS = 16, 24
 DRAWING_DEPTH = 9.0
+CACHED_ROWS = 2048
 
 
 class _Unknowns(NamedTuple):
@@ -81,7 +82,9 @@ class GeneralIntegrator(Integrator):
 
     @property
     def cost(self) -> int:
-        return (1 if self._samples_levels else 4) * len(self.layout.rows) + self.parameters.dimensions
+        return (1 if self._samples_levels else 4 * max(self.layout.by_level, 1) ** 3) * len(
+            self.layout.rows
+        ) + self.parameters.dimensions
 
     # What is worked out once
 
@@ -167,7 +170,7 @@ class GeneralIntegrator(Integrator):
                         break
                 return summed
             if routes.suits_tables(layout):
-                tabulated = routes.Tabulated(layout, stand_ins, Tables(self._middle.point))
+                tabulated = routes.Tabulated(layout, stand_ins, Tables(self._middle.point, stand_ins))
                 if self._are_close(tabulated.tables):
                     return tabulated
         return routes.Sampled(layout, stand_ins)
@@ -203,16 +206,29 @@ class GeneralIntegrator(Integrator):
 
     def _of_rows(self, at: _Unknowns, depth: float = quadrature.USUAL_DEPTH) -> np.ndarray:
         """Their log likelihood without ``Constants``, given the largest factor's effects or integrated over them."""
-        rows = self.layout.rows
+        if at.level_effects is not None:
+            return self._given_effects(at.spreads, at.terms, np.moveaxis(at.level_effects, -1, 0)[:, None])
 
         def evaluate(some: slice) -> np.ndarray:
             integrand = self.layout.integrand(at.spreads[some], at.terms[some])
-            if at.level_effects is None:
-                return quadrature.integrate(integrand, self.shape, depth).log_likelihood.sum(axis=1)
-            eta = rows.with_effects(integrand.eta, np.moveaxis(at.level_effects[some], -1, 0)[:, None])
-            return integrand.log_densities(eta)[0].sum(axis=1)
+            return quadrature.integrate(integrand, self.shape, depth).log_likelihood.sum(axis=1)
 
-        return arrays.in_chunks(evaluate, len(at.terms), len(rows))
+        return arrays.in_chunks(evaluate, len(at.terms), len(self.layout.rows))
+
+    def _given_effects(self, spreads: np.ndarray, terms: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """A few levels at many points, so that their rows are read from memory once."""
+        rows = self.layout.rows
+        firsts = np.flatnonzero(np.diff(rows.starts // CACHED_ROWS, prepend=-1))
+
+        def of_levels(levels: np.ndarray) -> np.ndarray:
+            part, total, own = self.layout.of_levels(levels), np.empty(len(terms)), slice(levels[0], levels[-1] + 1)
+            for some in arrays.chunks(len(terms), len(part.rows)):
+                integrand = part.integrand(spreads[some], terms[some])
+                eta = part.rows.with_effects(integrand.eta, effects[:, :, some, own])
+                total[some] = integrand.log_densities(eta)[0].sum(axis=1)
+            return total
+
+        return sum(arrays.threaded(of_levels, np.split(np.arange(rows.levels), firsts[1:])), np.zeros(len(terms)))
 
     def log_likelihood(self, values: Points) -> np.ndarray:
         at = self._unknowns(values)
@@ -220,14 +236,17 @@ class GeneralIntegrator(Integrator):
             self._of_rows(at) + self.layout.merged.constants(self.layout.own(at.spreads)).sum(axis=1) + at.log_density
         )
 
+    @np.errstate(all="ignore")
     def _table_errors(self, tables: Tables, u: np.ndarray) -> np.ndarray:
-        def evaluate(some: slice) -> np.ndarray:
-            at = self._unknowns(self.parameters.constrain(u[some]))
-            assert at.level_effects is not None
-            return self._of_rows(at) - tables(at.terms, at.level_effects[..., 0])
+        at = self._unknowns(self.parameters.constrain(u))
+        own, effects, levels = self.layout.own(at.spreads), at.level_effects, self.layout.rows.levels
+        assert effects is not None
 
-        with np.errstate(all="ignore"):
-            return np.concatenate([evaluate(some) for some in arrays.chunks(len(u), self.layout.rows.levels // 4)])
+        def rest(some: slice) -> np.ndarray:
+            constants = self.layout.merged.constants(own[some]).sum(axis=1)
+            return constants - tables(at.terms[some], own[some], effects[some, :, 0])
+
+        return self._of_rows(at) + arrays.in_chunks(rest, len(u), 2 * levels)
 
     def log_weights(self, u: np.ndarray) -> np.ndarray | None:
         return self._table_errors(self.route.tables, u) if isinstance(self.route, routes.Tabulated) else None

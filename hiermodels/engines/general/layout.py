@@ -12,7 +12,7 @@ The structured part of a related factor is one more factor among the terms: its 
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -231,12 +231,13 @@ class TermLayout:
         return inputs
 
     @cached_property
-    def design(self) -> sparse.csr_array:
-        return self.predictor.matrix()
+    def design(self) -> Any:
+        """The ``predictor``'s matrix: a dense array if there are only coefficients, and otherwise a sparse one."""
+        return self.predictor.matrix() if self.main_terms.start or self.family.further else self.predictor.dense
 
     @cached_property
-    def design_transposed(self) -> sparse.csr_array:
-        return self.design.T.tocsr()
+    def design_transposed(self) -> Any:
+        return self.design.T.tocsr() if sparse.issparse(self.design) else self.design.T
 
     # Points
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -41,7 +41,9 @@ def _in_order(matrix: sparse.csr_array) -> SuperLU:
     return splu(matrix.tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
 
-def _weighted(design: sparse.csr_array, weights: np.ndarray) -> sparse.csr_array:
+def _weighted(design: Any, weights: np.ndarray) -> Any:
+    if not sparse.issparse(design):
+        return design * weights[:, None]
     values = design.data * np.repeat(weights, np.diff(design.indptr))
     return sparse.csr_array((values, design.indices, design.indptr), design.shape)
 
@@ -198,7 +200,7 @@ class Local:
     def unreduced(self) -> sparse.csr_array:
         """The information in the data about the terms, were the largest factor's effects known."""
         transposed = [self.layout.design_transposed, *(design.T.tocsr() for design in self._further_designs)]
-        return reduce(operator.add, map(operator.matmul, transposed, self._weighted_designs))
+        return sparse.csr_array(reduce(operator.add, map(operator.matmul, transposed, self._weighted_designs)))
 
     @cached_property
     def _own(self) -> np.ndarray:
@@ -223,7 +225,7 @@ class Local:
         places = (rows.codes[:, None] * effects + np.arange(effects)).ravel()
         shape = (rows.levels * effects, len(rows))
         own = sparse.csc_array((self._own.ravel(), places, np.arange(len(rows) + 1) * effects), shape)
-        return own.tocsr() @ self._weighted_designs[0]
+        return sparse.csr_array(own.tocsr() @ self._weighted_designs[0])
 
     def level_matrices(self, eigenvalues: np.ndarray) -> np.ndarray:
         """A function of each level's information, given its values at the eigenvalues."""

@@ -85,8 +85,8 @@ def _other_terms(first: Middle) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if not (len(outliers) and layout.size):
         return
     # By plain least squares, under which a category's row moves that category alone.
-    products = layout.design_transposed @ (sparse.diags_array(layout.rows.repeats) @ layout.design)
-    columns, signs = layout.design[outliers].toarray(), np.sign(residuals[outliers])
+    products = sparse.csr_array(layout.design_transposed @ (sparse.diags_array(layout.rows.repeats) @ layout.design))
+    columns, signs = layout.predictor[outliers].array(layout.size), np.sign(residuals[outliers])
     directions = mode.factorise(products + 1e-6 * layout.unit**2 * sparse.eye_array(layout.size))[0](columns.T).T
     hat = columns @ directions.T
     shares = signs * (hat @ (signs * layout.rows.repeats[outliers]))

@@ -26,6 +26,8 @@ MOST_SMALL_LEVELS, MOST_LARGE_LEVELS = 2_000, 6_000
 # Nodes are quicker once this share of levels has no events, or nothing else, and their effects are this uncertain.
 ONE_SIDED_SHARE, WIDE_EFFECT = 0.4, 1.2
 FEWEST_TABULATED_ROWS, ROWS_IN_A_LARGE_LEVEL = 10_000, 15
+# A row's density costs about as much as this many columns.
+ROW_COST, MOST_TABULATED_VALUES = 10, 1e8
 NODE_COUNTS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 REFERENCE_DEPTH = 16.0
 
@@ -36,11 +38,13 @@ def _has_large_levels(layout: TermLayout) -> bool:
 
 
 def suits_tables(layout: TermLayout) -> bool:
-    rows = layout.rows
-    is_plain = not (
-        layout.joint or layout.family.priors or layout.family.further
-    ) and layout.largest.factor.effects == ("1",)
-    return is_plain and len(rows) >= FEWEST_TABULATED_ROWS and _has_large_levels(layout)
+    """If they are far smaller than the rows, and making them takes little memory."""
+    rows, columns = len(layout.rows), layout.size + len(layout.own_names)
+    if layout.largest.factor.effects != ("1",) or layout.twins or not _has_large_levels(layout):
+        return False
+    is_smaller = 4 * layout.rows.levels * columns < rows * (len(layout.priors) + ROW_COST)
+    values = rows * columns * (1 + len(layout.family.further))
+    return rows >= FEWEST_TABULATED_ROWS and is_smaller and values <= MOST_TABULATED_VALUES
 
 
 def suits_nodes(layout: TermLayout, population: Shape, middle: Callable[[], Local]) -> bool:
@@ -71,8 +75,11 @@ class Sampled:
     def graph(self, density: Any) -> Any:
         return density.sampled()
 
+    def _stand_in_inputs(self) -> dict[str, np.ndarray]:
+        return {"information": self.stand_ins.information, "score": self.stand_ins.score.packed()}
+
     def _level_inputs(self) -> dict[str, np.ndarray]:
-        inputs = {"information": self.stand_ins.information, "score": self.stand_ins.score.packed()}
+        inputs = self._stand_in_inputs()
         if self.layout.family.log_normaliser:
             constants = self.layout.merged.constants
             inputs |= {"outcomes": constants.outcomes, "tallies": constants.tallies.sum(axis=0)}
@@ -95,7 +102,7 @@ class Tabulated(Sampled):
         return density.tabulated()
 
     def graph_inputs(self) -> dict[str, np.ndarray]:
-        return self._level_inputs() | self.tables.graph_inputs()
+        return self._stand_in_inputs() | self.tables.graph_inputs()
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from hiermodels.families.base import Family
 from hiermodels.populations.correlated import column_sds
 
 NEGLIGIBLE = 1e-6
-ROWS_ADDED = 200
+ROWS_ADDED, MANY_ROWS = 200, 5000
 
 
 class _Cone:
@@ -40,6 +40,9 @@ class _Cone:
 
 
 def _null_space(rows: np.ndarray) -> np.ndarray:
+    # Usually a few of the rows already leave none.
+    if len(rows) > MANY_ROWS and not (found := _null_space(rows[:: len(rows) // MANY_ROWS + 1])).size:
+        return found
     _, sizes, axes = np.linalg.svd(np.linalg.qr(np.vstack([rows, np.zeros(rows.shape[1])]), mode="r"))
     return axes[np.count_nonzero(sizes > 1e-10 * sizes.max(initial=1)) :].T
 
