@@ -17,6 +17,7 @@ from hiermodels.hierarchy import Equation, Hierarchy
 from hiermodels.inference import grid, sampling
 from hiermodels.inference.nuts import Sampler
 from hiermodels.priors import Prior
+from hiermodels.progress import Progress
 from hiermodels.questions import simulation
 from hiermodels.results import exact, fit
 from hiermodels.results.exact import EmpiricalBayes, Exact
@@ -283,7 +284,8 @@ class Model:
         if self.pooling == "none":
             raise ValueError("Empirical Bayes estimates a population, and pooling='none' has none.")
         self.hierarchy.require_maximum()
-        return exact.estimate(self)
+        with Progress("Maximising the likelihood"):
+            return exact.estimate(self)
 
     def mass_by_range(self, steps: int = 6) -> pd.DataFrame:
         """The log of the unnormalised posterior mass in ever larger boxes, which keeps growing if it is improper.

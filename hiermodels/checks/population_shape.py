@@ -86,7 +86,7 @@ def _tails(solution: "Solution", effect: Effect) -> np.ndarray:
     groups, codes = solution.distinct_groups(effect)
     # A formula can have nearly as many coefficients as groups, so there each group is left out of their fit.
     included = not isinstance(solution.layout, OneLevel)
-    rule = solution.source.affordable(EVALUATIONS / len(groups))
+    rule = solution.source.rough(EVALUATIONS / len(groups))
 
     def part(rows: slice) -> np.ndarray:
         score = solution.conditional.score(rule.points, groups[rows], included)

@@ -113,6 +113,11 @@ class Integrator(ABC):
         """Drawn points."""
         return points
 
+    def points_and_draws(self, values: Points, rng: np.random.Generator) -> tuple[Points, Points]:
+        """Both, for an integrator that can share their work."""
+        points = self.points(values)
+        return points, self.draw_integrated(points, rng)
+
     def parameter(self, name: str, points: Points) -> np.ndarray:
         """A reported parameter at each point; its conditional mean if it is still integrated out."""
         return points[name]

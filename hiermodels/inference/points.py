@@ -25,7 +25,7 @@ CELLS: dict[int, list[tuple[int, ...]]] = {
 MOST_MATCHED = 12
 # Every 16th draw from the second on, and then every 4th from the first. Sharing no draws, they cannot share an error.
 THINNINGS = (slice(1, None, 16), slice(0, None, 4))
-FEWEST_THINNED = 50
+FEWEST_THINNED, FEWEST_ROUGH = 50, 64
 FIRST_POINTS = (64, 256, 1024)
 
 
@@ -91,6 +91,17 @@ class Source(ABC):
                 break
             chosen = rule
         return chosen
+
+    def rough(self, points: float) -> Rule:
+        """The same for a check, which needs less accuracy than a table does."""
+        return self.affordable(points)
+
+    def across(self, spread: str, count: int) -> Rule:
+        """So many equally likely points, evenly spread over the range of one parameter."""
+        rule = self.full
+        order, count = np.argsort(rule.points[spread], kind="stable"), min(count, len(rule.weights))
+        chosen = order[arrays.systematic_sample(rule.weights[order], count)]
+        return Rule(take(rule.points, chosen), np.full(count, 1 / count))
 
     def points_at(self, u: np.ndarray) -> Points:
         with np.errstate(all="ignore"):
@@ -170,6 +181,20 @@ class Draws(Source):
         # The coarsest rules would put their points in the valley between two modes.
         return [*(coarse if self.modes == 1 else coarse[2:]), lambda: self.full]
 
+    def rough(self, points: float) -> Rule:
+        parameters = self.integrator.parameters
+        if not (parameters.whitened and parameters.spreads):
+            return self.affordable(points)
+        return self.across(parameters.spreads[0], max(int(points), FEWEST_ROUGH))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Points:
+        if count != len(self.u) or "full" in vars(self):
+            return super().draw(count, rng)
+        with np.errstate(all="ignore"):
+            points, drawn = self.integrator.points_and_draws(self.integrator.parameters.constrain(self.u), rng)
+        self.full = Rule(points, self.weights)
+        return drawn
+
     def _equally_weighted(self, u: np.ndarray) -> Rule:
         return Rule(self.points_at(u), np.full(len(u), 1 / len(u)))
 
@@ -192,7 +217,9 @@ class Draws(Source):
         return np.quantile(function(self.full.points), probs)
 
     def resample(self, count: int, rng: np.random.Generator) -> Points:
-        return take(self.full.points, slice(None) if count == len(self.u) else np.arange(count) * len(self.u) // count)
+        step, rest = divmod(len(self.u), count)
+        # A slice copies nothing.
+        return take(self.full.points, np.arange(count) * len(self.u) // count if rest else slice(None, None, step))
 
 
 def _covariance_root(centred: np.ndarray) -> np.ndarray:

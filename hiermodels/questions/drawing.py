@@ -25,7 +25,8 @@ def points_for(solution: Solution, average: Average, most: int = DRAWS) -> Point
     # Draws past the usual number repeat a costly model's points, so they help only with the effects of a few groups.
     if solution.conditional.coupled or not solution.conditional.has_marginals:
         levels = sum(len(np.unique(pick.levels[:1000])) for pick in average.rows.picks.values())
-        most = most if 0 < levels <= 2 * len(average.rows.picks) else min(most, DRAWS)
+        is_worth_it = 0 < levels <= 2 * len(average.rows.picks) and most * solution.parameters.whitened <= HELD_VALUES
+        most = most if is_worth_it else min(most, DRAWS)
     count = int(np.clip(VALUES / len(average.rows), FEWEST_DRAWS, most))
     if average.outcome is not None and average.averaged:
         count = min(count, max(count // 4, VALUES // (CHANCE_COST * len(average.rows)), FEWEST_DRAWS))

@@ -28,7 +28,7 @@ LEAST_OVERLAP = 0.6
 # A grid's rim is the nodes past this share of its depth in log density.
 RIM = 0.6
 MOST_ON_RIM = 1e-3
-EVALUATIONS = 400_000
+EVALUATIONS, SCREEN_EVALUATIONS = 400_000, 20_000
 # A screen solves the model again for no more than this many groups, those with the smallest p-values below 0.05.
 MOST_SUSPECTS = 2
 
@@ -135,9 +135,9 @@ def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, dia
     levels = groups.picks[effect.factor].levels
     # With few groups, one may be all that bounds a tail, which no weights would show.
     needed = hierarchy.indispensable(levels)
-    budget = EVALUATIONS / len(groups) / (20 if screen else 1)
+    rule = source.rough(SCREEN_EVALUATIONS / len(groups)) if screen else source.affordable(EVALUATIONS / len(groups))
     values, overlap = solution.cached(
-        ("reweighted", effect, whole, screen), lambda: _reweight(solution, source.affordable(budget), groups, whole)
+        ("reweighted", effect, whole, screen), lambda: _reweight(solution, rule, groups, whole)
     )
     values = np.vstack([values, np.full(len(groups), np.nan), np.ones(len(groups))])
     doubtful = ~(overlap > LEAST_OVERLAP) | needed

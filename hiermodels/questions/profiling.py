@@ -26,7 +26,7 @@ STANDARDS = {
     "expected": ("the expected events that were given for its rows", "the expected rate of all the rows"),
     "overall": ("its rows' share of all the observed events", "the observed rate of all the rows"),
 }
-VALUES = 100_000_000
+VALUES = 50_000_000
 HELD_VALUES = 20_000_000
 
 

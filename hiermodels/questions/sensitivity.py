@@ -22,8 +22,9 @@ from hiermodels.questions.solution import Solution
 MATERIAL_CHANGE = 0.25
 # The other priors' results are found to this share of an interval's width, which saves most of the time.
 TOLERANCE = 1e-3
-# The effective share of the draws that reweighting to another prior must leave.
-LEAST_OVERLAP = 0.75
+# The effective share of the draws that reweighting to another prior must leave. It is less where a refit
+# would have to sample the effects too.
+LEAST_OVERLAP, LEAST_COSTLY_OVERLAP = 0.75, 0.25
 COSTLY_TERMS = 5000
 # A rough look, from draws, settles the matter if it finds a change below this.
 CLEARLY_SMALL = 0.15
@@ -79,13 +80,13 @@ def _draws(solution: Solution) -> np.ndarray | None:
 
 
 def under(solution: Solution, given: Priors) -> Solution:
-    """The posterior under other priors. Draws that suit it are resampled, which saves compiling another graph."""
+    """The posterior under other priors. Draws that suit it are resampled, which saves a refit."""
     hierarchy, own = solution.revise(priors=given), solution.parameters
     other = hierarchy.parameters
     changed = {name: prior for name, prior in other.priors.items() if prior != own.priors.get(name)}
     if other.supports == own.supports and set(changed) <= set(own.sampled) and (u := _draws(solution)) is not None:
         weights = _weights(own, own.constrain(u), changed)
-        if len(u) * (weights @ weights) < 1 / LEAST_OVERLAP:
+        if len(u) * (weights @ weights) < 1 / (LEAST_COSTLY_OVERLAP if own.whitened else LEAST_OVERLAP):
             order = np.argsort(weights, kind="stable")
             chosen = order[arrays.systematic_sample(weights[order], len(u))]
             # Whitened coordinates mean something only to the integrator that defined them.
@@ -96,7 +97,11 @@ def under(solution: Solution, given: Priors) -> Solution:
 
 
 def _choices(solution: Solution) -> list[Priors]:
+    """They are at least as wide as the spread that was found, since a prior that the data refute is no rival."""
     sizes = {name: solution.hierarchy.typical(name) for name in solution.hierarchy.spread_priors}
+    # Only a link's scale has no outcome's sd to go by.
+    for name in () if solution.layout.link.is_identity or not solution.parameters.whitened else sizes:
+        sizes[name] = max(sizes[name], float(np.median(solution.drawn()[name])))
     return [
         {name: priors.HalfNormal(rounded(size / 2)) for name, size in sizes.items()},
         {name: priors.HalfNormal(rounded(2 * size)) for name, size in sizes.items()},

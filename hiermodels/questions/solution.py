@@ -63,7 +63,8 @@ class Solution:
 
     def cached[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
         if key not in self._cache:
-            self._cache[key] = compute()
+            with Progress("Working"):
+                self._cache[key] = compute()
         return self._cache[key]
 
     def rng(self, purpose: str, *keys: int) -> np.random.Generator:

@@ -9,7 +9,7 @@ import pandas as pd
 from hiermodels.data.layout import Effect
 from hiermodels.inference import ladder
 from hiermodels.maths import arrays
-from hiermodels.parameters import Points, take
+from hiermodels.parameters import Points
 from hiermodels.questions import scale as scales
 from hiermodels.questions import summaries
 from hiermodels.questions.scale import Scale
@@ -54,11 +54,9 @@ def _shrinkage(solution: Solution, effect: Effect) -> np.ndarray:
         if conditional.has_marginals or not solution.parameters.spreads:
             return ladder.average(solution.source, len(groups), given, conditional.coupled)
         # Here every point is costly. Shrinkage goes mostly with the spread, so a few points across its range serve.
-        rule, spread = solution.source.full, effect.own.spread or solution.parameters.spreads[0]
         most = SHRINKAGE_POINTS_WITH_SLOPES if groups.picks[effect.factor].weights.shape[1] > 1 else SHRINKAGE_POINTS
-        order, count = np.argsort(rule.points[spread], kind="stable"), min(most, len(rule.weights))
-        chosen = order[arrays.systematic_sample(rule.weights[order], count)]
-        points, parts = take(rule.points, chosen), arrays.chunks(len(groups), count)
+        points, weights, _ = solution.source.across(effect.own.spread or solution.parameters.spreads[0], most)
+        parts = arrays.chunks(len(groups), len(weights))
         return np.concatenate([given(points, np.arange(len(groups))[part]).mean(axis=0) for part in parts])
 
     return solution.cached(("shrinkage", effect), average)[codes]

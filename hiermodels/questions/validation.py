@@ -24,7 +24,7 @@ EXACT, IMPORTANCE = "the exact posterior", "importance sampling"
 # Importance sampling can judge a fit if it is worth this many independent draws.
 LEAST_WORTH = 200
 MOST_DIMENSIONS = 300
-BUDGET = 3e7
+BUDGET, QUICK_BUDGET = 3e7, 3e6
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,10 @@ def _named_draws(solution: Solution, points: dict[str, np.ndarray], purpose: str
         {name: solution.integrator.parameter(name, points) for name in solution.parameters.names},
         solution.rng(purpose),
     )
-    with np.errstate(all="ignore"):
-        return draws | {
-            name: solution.conditional.draw(points, query, rng)[:, 0] for name, query in _some_groups(solution).items()
-        }
+    if groups := _some_groups(solution):
+        with np.errstate(all="ignore"):
+            draws |= zip(groups, solution.conditional.draw(points, Query.stack([*groups.values()]), rng).T, strict=True)
+    return draws
 
 
 type Reference = Callable[[str], tuple[np.ndarray, np.ndarray | float]]
@@ -134,13 +134,13 @@ def _exact_reference(solution: Solution, exact: Solution) -> Reference:
     return reference
 
 
-def _importance_reference(solution: Solution) -> Reference | None:
+def _importance_reference(solution: Solution, budget: float) -> Reference | None:
     if not isinstance(solution.source, Draws):
         return None
     source, rng = solution.source.marginalised(), solution.rng("importance")
     if source.u.shape[1] > min(MOST_DIMENSIONS, len(source.u) / 5):
         return None
-    power = int(np.clip(np.log2(BUDGET / source.integrator.cost), 10, 13))
+    power = int(np.clip(np.log2(budget / source.integrator.cost), 10, 13))
     u, log_weights = marginal_likelihood.importance_sample(source, power, rng)
     usable = np.isfinite(log_weights)
     weights = special.softmax(log_weights[usable])
@@ -156,10 +156,14 @@ def _importance_reference(solution: Solution) -> Reference | None:
     return reference
 
 
-def validate(solution: Solution, shape: tuple[int, ...], exact: Solution | None) -> Validation:
-    """``shape`` is the fit's (chains, draws)."""
-    on_grid = exact is not None or solution.integrator.has_grid
-    reference = _exact_reference(solution, exact or solution.exact()) if on_grid else _importance_reference(solution)
+def validate(solution: Solution, shape: tuple[int, ...], exact: Solution | None, is_quick: bool = False) -> Validation:
+    """``shape`` is the fit's (chains, draws). If it ``is_quick``, a grid of over two dimensions is passed over."""
+    is_slow = is_quick and solution.parameters.dimensions > 2 and solution.conditional.coupled
+    on_grid = exact is not None or (solution.integrator.has_grid and not is_slow)
+    if on_grid:
+        reference: Reference | None = _exact_reference(solution, exact or solution.exact())
+    else:
+        reference = _importance_reference(solution, QUICK_BUDGET if is_quick else BUDGET)
     if reference is None:
         return Validation(False, pd.DataFrame(columns=["sampled", "exact", "z", "ok"]), np.nan, IMPORTANCE, False)
     rows = {}

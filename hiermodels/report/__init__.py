@@ -15,6 +15,7 @@ from hiermodels.questions import effects, findings, summary
 from hiermodels.questions.cautions import without_advice
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.standing import standing
+from hiermodels.questions.validation import validate
 from hiermodels.questions.wording import Wording
 from hiermodels.report import columns, pictures
 from hiermodels.text import FORMULA, NUMBER
@@ -50,8 +51,8 @@ def _checks(posterior: "Posterior", words: Wording) -> dict[str, Any]:
     trusted, verdict = posterior.verdict()
     cautions = posterior.cautions() if trusted and not posterior.is_fixed else [verdict, *posterior.cautions()]
     found: dict[str, Any] = {"verdict": f"{verdict} {suite.covered(words.solution)}", "cautions": cautions}
-    if hasattr(posterior, "diagnostics") and hasattr(posterior, "validate"):
-        validation = posterior.validate()
+    if hasattr(posterior, "diagnostics") and hasattr(posterior, "shape"):
+        validation = validate(words.solution, posterior.shape, None, is_quick=True)
         table = posterior.diagnostics.table
         text = {name: cells(table[name].to_numpy(float), ".3f" if name == "rhat" else ",.0f") for name in table}
         found |= {"diagnostics": table.assign(**text), "validation": repr(validation)}

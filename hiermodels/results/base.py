@@ -20,6 +20,7 @@ from hiermodels.inference.ladder import interval
 from hiermodels.inference.points import Source
 from hiermodels.io.writing import PathLike
 from hiermodels.parameters import Points, variable_name
+from hiermodels.progress import Progress
 from hiermodels.questions import (
     cautions,
     cross_validation,
@@ -710,7 +711,8 @@ class Posterior(Averages):
         'Gamma-Poisson model of 10 groups, ...'
         """
         title = f"{self.model.title}. {self.method}."
-        return summary.summary(self.solution, title, self.model.notes, self.verdict(), prob, scale, rows, brief)
+        with Progress("Summarising"):
+            return summary.summary(self.solution, title, self.model.notes, self.verdict(), prob, scale, rows, brief)
 
     def save(self, path: PathLike) -> Path:
         """Write a netCDF file that ``hm.load`` and ArviZ can open.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from hiermodels import seeds
 from hiermodels.inference import sampling
 from hiermodels.io.writing import PathLike
+from hiermodels.progress import Progress
 from hiermodels.questions import validation
 from hiermodels.results.base import Posterior
 
@@ -103,7 +104,8 @@ class Fit(Posterior):
         >>> hm.examples.eight_schools().fit(seed=1).validate().ok
         True
         """
-        return validation.validate(self.solution, self.shape, None if exact is None else exact.solution)
+        with Progress("Validating"):
+            return validation.validate(self.solution, self.shape, None if exact is None else exact.solution)
 
     def verdict(self) -> tuple[bool, str]:
         return self.diagnostics.ok, self.diagnostics.advice
@@ -111,14 +113,16 @@ class Fit(Posterior):
     def save(self, path: PathLike) -> Path:
         from hiermodels.results import saving
 
-        return saving.save_fit(self, path)
+        with Progress("Saving"):
+            return saving.save_fit(self, path)
 
 
 def sample(model: "Model", settings: sampling.Settings, seed: seeds.Seed) -> Fit:
     settings.check()
     model.hierarchy.require_proper()
     seed = seeds.as_integer(seed)
-    sampled = sampling.sample(model.hierarchy.integrator, settings, seed)
+    with Progress("Fitting"):
+        sampled = sampling.sample(model.hierarchy.integrator, settings, seed)
     stated: dict[str, Any] = {"draws": int(settings.draws), "chains": int(settings.chains)}
     if sampled.diagnostics.attempts and (settings.tune is not None or settings.target_accept is not None):
         stated |= {name: sampled.diagnostics.attempts[0][name] for name in ("tune", "target_accept")}

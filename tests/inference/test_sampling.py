@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -15,9 +16,11 @@ import pytest
 from toy_integrator import Toy
 
 import hiermodels as hm
+from benchmarks import multilevel_cases
 from hiermodels import progress
 from hiermodels.inference import cache, native, nuts, sampling, transport
 from hiermodels.inference.diagnostics import diagnose
+from hiermodels.maths import arrays
 
 
 def draws_of(fit, name="tau"):
@@ -156,6 +159,25 @@ def test_new_data_and_new_prior_constants_never_recompile(monkeypatch):
         assert model(groups, rate).fit(seed=1).validate().ok
 
 
+FORMULAS = [
+    ("y ~ x1 + x2 + (x1 | group)", {}),
+    ("y ~ x1 * x2 + (1 | group) + (1 | item)", {"tau[1|item]": hm.priors.HalfNormal(0.5)}),
+    ("y ~ 1 + (x1 + x2 || group) + (x2 | item)", {"Intercept": hm.priors.Normal(0, 2)}),
+]
+
+
+@pytest.mark.parametrize(("kind", "family"), [("crossed", "normal"), ("crossed binomial", "binomial")])
+def test_new_covariates_group_terms_and_kinds_of_prior_never_recompile(kind, family, monkeypatch):
+    rows = multilevel_cases.simulated(kind, 800).frame
+    hm.multilevel(rows, "y ~ x1 + (1 | group)", family=family).fit(seed=1)
+    monkeypatch.setattr(cache, "_compiling", None)
+    monkeypatch.setattr(cache, "folder", None)
+    for formula, given in FORMULAS:
+        fit = hm.multilevel(rows, formula, family=family, priors=given).fit(seed=1)
+        integrator, u = fit.solution.integrator, fit.run.unconstrained[0, :20]
+        assert np.ptp(nuts.Sampler(integrator).log_density(u) - integrator.log_posterior(u)) < 1e-6
+
+
 def test_a_poor_change_of_coordinates_leaves_the_posterior_alone(monkeypatch):
     fitted = transport.fit
 
@@ -213,6 +235,19 @@ def test_progress_shows_in_a_terminal_only(monkeypatch, stream, shown):
     with progress.Progress("Working", patience=0):
         pass
     assert ("Working" in seen.getvalue()) == shown
+
+
+def test_a_slow_task_shows_progress_however_quick_its_steps(monkeypatch):
+    shown, now = [], [0.0]
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(progress.Progress, "_show", lambda self, text: shown.append((self.task, text)))
+    with progress.Progress("Saving"):
+        for now[0] in (0.3, 0.6, 0.9):
+            with progress.Progress(f"Step at {now[0]}"):
+                pass
+        arrays.chunks(10, 1)
+    assert shown == [("Saving", "Step at 0.9…"), ("Saving", "Saving…")]
 
 
 def test_chains_that_are_sound_but_slow_run_for_longer_and_are_thinned(monkeypatch):

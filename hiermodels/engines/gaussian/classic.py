@@ -12,7 +12,7 @@ import numpy as np
 
 from hiermodels.data.design import Design
 from hiermodels.data.query import GROUP, Query
-from hiermodels.engines.base import Score
+from hiermodels.engines.base import Integrator, Score
 from hiermodels.engines.gaussian.blocks import BlockStructure
 from hiermodels.engines.gaussian.conditional import GaussianConditional
 from hiermodels.engines.gaussian.fit_products import FitProducts
@@ -106,26 +106,28 @@ class ClassicIntegrator(GaussianIntegrator):
     def derive(self, values: Points) -> Points:
         return {"sigma": np.full(len(values["free"]), float(self.fits.known_sigma or 0))} | super().derive(values)
 
-    def _moments(self, mean: np.ndarray, scale: np.ndarray) -> Points:
-        return super()._moments(mean, scale) | {SCALE: scale}
+    def _keeps_scales(self, count: int) -> bool:
+        return True
 
-    def _coefficient_moments(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+    points_and_draws = Integrator.points_and_draws
+
+    def coefficient_moments(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """The points may come from the other groups alone, whose standard coefficients differ only in their origin."""
         if SCALE not in points:
-            return super()._coefficient_moments(points)
+            return super().coefficient_moments(points)
         return points[MEANS] * self._scales - self.products.origin, points[SCALE]
 
     def posterior(self, points: Points) -> SharedPosterior:
         if SCALE not in points:
             return super().posterior(points)
-        mean, scale = self._coefficient_moments(points)
+        mean, scale = self.coefficient_moments(points)
         return SharedPosterior(self.structure, _with_outcome(mean), np.concatenate([scale, 0 * scale[:, :1]], axis=1))
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
         """By the lower Cholesky factor. A saved fit's seed must give the draws of the coefficients that it stores."""
         if SCALE not in points:
             return super().draw_integrated(points, rng)
-        mean, scale = self._coefficient_moments(points)
+        mean, scale = self.coefficient_moments(points)
         lower = np.linalg.qr(scale.mT, mode="r").mT if len(self.slots) > 1 else scale
         drawn = mean + np.matvec(lower, np.sign(np.diagonal(lower, 0, 1, 2)) * rng.standard_normal(mean.T.shape).T)
         return self._with_coefficients(points, drawn) | {SHARED: _with_outcome(drawn)}

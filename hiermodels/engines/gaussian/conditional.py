@@ -47,7 +47,7 @@ class GaussianConditional(Conditional):
 
     def _given(self, points: Points, cost: int) -> Iterator[tuple[slice, _AtPoints]]:
         """In runs of points, for work of ``cost`` values a point."""
-        if SHARED not in points and SCALE not in points:
+        if SHARED not in points and (self.coupled or SCALE not in points):
             cost = max(cost, self.integrator.solver_at(points).cost)
         for part in arrays.chunks(len(points["free"]), cost):
             own = take(points, part)
@@ -65,6 +65,10 @@ class GaussianConditional(Conditional):
         return [(rows, self._standard(query[rows])) for rows in arrays.chunks(len(query), cost)]
 
     def _moments(self, points: Points, query: Query) -> np.ndarray:
+        is_of_coefficients = self.coupled and SCALE in points and COEFFICIENTS not in points
+        if is_of_coefficients and (whole := self._standard(query)).own is None and not whole.seen:
+            spreads = self.integrator.spreads(points)
+            return whole.of_coefficients(spreads, *self.integrator.coefficient_moments(points))
         found, width = np.empty((2, len(points["free"]), len(query))), self._structure(points).width
         pieces = self._pieces(query, max(width, FEWEST_POINTS * self.products.largest.size**2))
         for part, given in self._given(points, min(len(query) * width // 2, arrays.CHUNK_VALUES // FEWEST_POINTS)):

@@ -1,6 +1,6 @@
 """The posterior of the variance parameters of a normal model, with every effect and coefficient integrated out."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import log, pi
 from typing import Any
@@ -25,8 +25,9 @@ from hiermodels.populations.correlated import CorrelatedNormal
 # What a point may hold beyond the variance parameters: the conditional moments of the user's coefficients while they
 # are integrated out; values of the standard ones once they are not; and a draw of all the shared unknowns.
 MEANS, VARIANCES, COEFFICIENTS, SHARED = "coefficient means", "coefficient variances", "standard values", "shared draw"
-# A square root of the standard coefficients' covariance, for models that keep it so as not to be solved again.
-SCALE = "coefficient scale"
+# A square root of the standard coefficients' covariance. It is kept if it is small, so that a question about the
+# coefficients alone needs no solve.
+SCALE, MOST_KEPT_VALUES = "coefficient scale", 4_000_000
 
 
 class GaussianIntegrator(Integrator):
@@ -122,16 +123,44 @@ class GaussianIntegrator(Integrator):
         return values | self.population.reported(values)
 
     def points(self, values: Points) -> Points:
-        parts = list(self._in_chunks(lambda some: self._moments(*self.solve(some).coefficient_moments()), values))
+        return self._with_moments(values, self._in_chunks(lambda some: self.solve(some).coefficient_moments(), values))
+
+    def _keeps_scales(self, count: int) -> bool:
+        return count * len(self._positions) ** 2 <= MOST_KEPT_VALUES
+
+    def _with_moments(self, values: Points, moments: Iterable[tuple[np.ndarray, np.ndarray]]) -> Points:
+        """From the standard coefficients' mean and a square root of their covariance, for each of the ``chunks``."""
+        parts, keeps_scales = [], self._keeps_scales(len(values["free"]))
+        for mean, scale in moments:
+            reported = self.products.unit * self.products.basis / self._scales[:, None] @ scale
+            own = {
+                MEANS: self.products.user_coefficients(mean) / self._scales,
+                VARIANCES: np.vecdot(reported, reported),
+            }
+            parts.append(own | ({SCALE: scale} if keeps_scales else {}))
         return self.derive(values) | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _moments(self, mean: np.ndarray, scale: np.ndarray) -> Points:
-        """What points hold of the coefficients, from the standard ones' mean and a square root of their covariance."""
-        reported = self.products.unit * self.products.basis / self._scales[:, None] @ scale
-        return {MEANS: self.products.user_coefficients(mean) / self._scales, VARIANCES: np.vecdot(reported, reported)}
+    def points_and_draws(self, values: Points, rng: np.random.Generator) -> tuple[Points, Points]:
+        """With one solve at each point."""
+        shared = np.empty((len(values["free"]), self.products.width))
 
-    def _coefficient_moments(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        return self.solve(points).coefficient_moments()
+        def solve(some: Points) -> tuple[tuple[np.ndarray, np.ndarray], SharedPosterior]:
+            solved = self.solve(some)
+            return solved.coefficient_moments(), solved.posterior()
+
+        def draw_as_solved() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for rows, (moments, posterior) in zip(self.chunks(values), self._in_chunks(solve, values), strict=True):
+                shared[rows] = posterior.shared(rng).T
+                yield moments
+
+        points = self._with_moments(values, draw_as_solved())
+        return points, self._with_coefficients(points, shared[:, self.products.coefficients]) | {SHARED: shared}
+
+    def coefficient_moments(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """The standard coefficients' mean, and a square root of their covariance."""
+        if SCALE not in points:
+            return self.solve(points).coefficient_moments()
+        return self.products.standard_coefficients(points[MEANS] * self._scales), points[SCALE]
 
     def draw_integrated(self, points: Points, rng: np.random.Generator) -> Points:
         if SHARED in points:
@@ -165,7 +194,7 @@ class GaussianIntegrator(Integrator):
         z, weights = special.roots_hermitenorm(count) if count < 30 else (steps, np.exp(-(steps**2) / 2))
         mesh = np.indices([count] * len(names)).reshape(len(names), -1)
         named, standard = self.products.basis[[self._positions[name] for name in names]], []
-        for mean, scale in self._in_chunks(self._coefficient_moments, points):
+        for mean, scale in self._in_chunks(self.coefficient_moments, points):
             axes = np.linalg.qr((named @ scale).transpose(0, 2, 1))[0]
             standard.append((mean[:, :, None] + scale @ axes @ z[mesh]).transpose(0, 2, 1).reshape(-1, mean.shape[1]))
         repeated = take(points, np.arange(len(points["free"])).repeat(mesh.shape[1]))

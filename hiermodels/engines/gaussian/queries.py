@@ -17,6 +17,7 @@ from hiermodels.engines.gaussian.posterior import BlockWeights, SharedPosterior
 from hiermodels.engines.gaussian.products import CrossProducts, Spreads
 from hiermodels.engines.gaussian.stacks import apply, at_levels, inner, squared_length, transposed
 from hiermodels.engines.statistics import shared_levels
+from hiermodels.maths import arrays
 from hiermodels.maths.matrices import level_columns
 
 
@@ -126,14 +127,26 @@ class StandardQuery:
         scale = self._row_posterior(spreads)[0]
         return self.products.unit**2 * squared_length(_weighted(scale, self.own.weights))
 
+    def _unseen_variance(self, spreads: Spreads) -> np.ndarray:
+        total = np.zeros((self.count, len(spreads.weight)))
+        for name, pick in self.unseen.items():
+            total += squared_length(_weighted(spreads.choleskys[name], pick.weights))
+        return total
+
+    def of_coefficients(self, spreads: Spreads, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """With no seen effects, ``moments`` from those of the standard coefficients, with shape (2, points, rows)."""
+        variance = self._unseen_variance(spreads)
+        for some in arrays.chunks(len(scale), self.coefficients.size):
+            scores = self.coefficients @ scale[some]
+            variance[:, some] += np.vecdot(scores, scores).T
+        return np.array([self._in_users_units(self.coefficients @ mean.T).T, self.products.unit**2 * variance.T])
+
     def moments(
         self, spreads: Spreads, shared: np.ndarray, posterior: SharedPosterior | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance. ``shared`` is the mean of the ``posterior``, or without one they are given it."""
         mean, on_summaries = self._shared_part(shared), None
-        variance = np.zeros_like(mean)
-        for name, pick in self.unseen.items():
-            variance += squared_length(_weighted(spreads.choleskys[name], pick.weights))
+        variance = self._unseen_variance(spreads)
         if self.own is not None:
             (scale, gain), weights = self._row_posterior(spreads), self.own.weights
             on_summaries = _weighted(gain, -weights)
