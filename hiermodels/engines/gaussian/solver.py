@@ -27,22 +27,39 @@ def _unpacking(width: int, rows: int) -> np.ndarray:
 
 
 class Solver:
-    """A structure, with the constant matrices that every factorisation uses."""
+    """A structure, with the constant matrices that every factorisation uses.
+
+    The first nested factor's blocks have nothing but their pivots' rows, so the rest of them is not stored.
+
+    Attributes:
+        spans: Where each stage's blocks lie among the stored entries.
+    """
 
     def __init__(self, structure: BlockStructure) -> None:
         self.structure, self.products = structure, structure.products
         self.unpacking = [_unpacking(stage.width, stage.pivots) for stage in structure.stages[:-1]]
         self.unpacking.append(_unpacking(len(structure.last), len(structure.last)))
         self.collectors = [arrays.summer(stage.parents) for stage in structure.stages[:-1]]
+        self.triangles = [np.triu_indices(stage.width) for stage in structure.stages[1:]]
+        is_stored, first = np.ones(structure.size, bool), structure.stages[0]
+        if structure.nested:
+            is_stored[: first.stop].reshape(-1, first.entries)[:, -structure.stages[1].entries :] = False
+        self._places = np.append(0, np.cumsum(is_stored))
+        self.spans = [slice(self._places[stage.start], self._places[stage.stop]) for stage in structure.stages]
         self.node_sums = one_factor.NodeSums(self.products) if one_factor.applies(self.products) else None
         # The size of the largest arrays for one point.
         if self.node_sums:
             self.cost = self.node_sums.triangles.size + structure.width**2
         else:
             sampled_rows = self.products.largest.total if structure.sampled else 0
-            self.cost = max(structure.size, 2 * self.products.triangles.size, sampled_rows)
-            assembly = structure.assembly
+            entries = structure.size if len(structure.nested) > 1 else int(self._places[-1])
+            self.cost = max(entries, 2 * self.products.triangles.size, sampled_rows)
+            assembly = structure.assembly[np.flatnonzero(is_stored)] if structure.nested else structure.assembly
             self._assembly = assembly.toarray() if 5 * assembly.nnz > np.prod(assembly.shape) else assembly
+
+    @cached_property
+    def outcome_entries(self) -> np.ndarray:
+        return self._places[self.structure.outcome_entries]
 
     @cached_property
     def summaries(self) -> sparse.csr_array:
@@ -85,7 +102,7 @@ class BlockCholesky:
         if sampled is not None:
             self._subtract_sampled(blocks, sampled)
         self.steps = tuple(self._eliminate(blocks, index) for index in range(len(self.structure.nested)))
-        self._factorise_last(blocks[self.structure.stages[-1].start :].T[:, solver.unpacking[-1]])
+        self._factorise_last(blocks[solver.spans[-1]].T[:, solver.unpacking[-1]])
 
     def _subtract_sampled(self, blocks: np.ndarray, sampled: np.ndarray) -> None:
         """Take the sampled effects off the outcome, which changes only its entries in the blocks."""
@@ -98,24 +115,27 @@ class BlockCholesky:
         absorbed = transposed(apply(absorbed[:, :, self.products.pattern], stacked)).reshape(shift.shape)
         change = self.solver.summaries.T @ absorbed - weight * cross
         change[-1] = 2 * change[-1] + weight * (sampled * own).sum(axis=0) - (shift * absorbed).sum(axis=0)
-        blocks[self.structure.outcome_entries] += change
+        blocks[self.solver.outcome_entries] += change
 
     def _eliminate(self, blocks: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Eliminate each level of one nested factor, and add its Schur complement to its parent's block."""
         stage, above = self.structure.stages[index : index + 2]
-        own = blocks[stage.start : stage.stop].reshape(-1, stage.entries, self.count).swapaxes(0, 1)
-        rows = own[self.solver.unpacking[index]]
+        own = blocks[self.solver.spans[index]].reshape(len(stage.parents), -1, self.count)
+        rows = own.swapaxes(0, 1)[self.solver.unpacking[index]]
         cholesky = self.spreads.choleskys[self.structure.nested[index].name]
         scale, logs = stacks.posterior_scale(cholesky, rows[:, : stage.pivots])
         self.log_determinant += logs.sum(axis=0)
         coupling = product(transposed(scale), rows[:, stage.pivots :])
-        schur, start = own[-above.entries :], 0
-        for i in range(above.width):
-            for row in coupling:
-                schur[start : start + above.width - i] -= row[i] * row[i:]
-            start += above.width - i
-        summed = self.solver.collectors[index] @ schur.swapaxes(0, 1).reshape(len(stage.parents), -1)
-        blocks[above.start : above.stop] += summed.reshape(-1, self.count)
+        collect, target = self.solver.collectors[index], blocks[self.solver.spans[index + 1]]
+        i, j = self.solver.triangles[index]
+        if len(above.parents) == 1:
+            stacked = np.ascontiguousarray(coupling.transpose(3, 1, 0, 2)).reshape(self.count, above.width, -1)
+            target -= (stacked @ stacked.mT)[:, i, j].T
+        else:
+            squares = np.sum([row[i] * row[j] for row in coupling], axis=0).swapaxes(0, 1)
+            target -= (collect @ squares.reshape(len(own), -1)).reshape(target.shape)
+        if index:
+            target += (collect @ own[:, -above.entries :].reshape(len(own), -1)).reshape(target.shape)
         return scale, coupling
 
     def _times_choleskys(self, matrix: np.ndarray, transpose: bool) -> np.ndarray:
