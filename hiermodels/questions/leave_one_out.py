@@ -29,6 +29,7 @@ LEAST_OVERLAP = 0.6
 RIM = 0.6
 MOST_ON_RIM = 1e-3
 EVALUATIONS, SCREEN_EVALUATIONS = 400_000, 20_000
+MOST_COSTLY_POINTS = 1000
 # A screen solves the model again for no more than this many groups, those with the smallest p-values below 0.05.
 MOST_SUSPECTS = 2
 
@@ -135,7 +136,9 @@ def _left_out(solution: Solution, effect: Effect, whole: bool, screen: bool, dia
     levels = groups.picks[effect.factor].levels
     # With few groups, one may be all that bounds a tail, which no weights would show.
     needed = hierarchy.indispensable(levels)
-    rule = source.rough(SCREEN_EVALUATIONS / len(groups)) if screen else source.affordable(EVALUATIONS / len(groups))
+    is_costly = solution.conditional.coupled or not solution.conditional.has_marginals
+    points = min(EVALUATIONS / len(groups), MOST_COSTLY_POINTS if is_costly else np.inf)
+    rule = source.rough(SCREEN_EVALUATIONS / len(groups)) if screen else source.affordable(points)
     values, overlap = solution.cached(
         ("reweighted", effect, whole, screen), lambda: _reweight(solution, rule, groups, whole)
     )

@@ -178,8 +178,12 @@ class TwoArm(GroupLikelihood):
             log_ratio = np.clip(theta.flat[rows] + self.offset[groups.flat[rows]], -200, 200)
             fitted = self._fitted(cells, log_ratio)
             moves, stride = self._window(cells, fitted)
+            # Draws with the same window share its terms, but for a tilt by their log ratio.
+            first, codes = arrays.distinct_rows([groups.flat[rows], moves[:, 0], stride])
             with np.errstate(all="ignore"):
-                chosen = (self._log_terms(cells, fitted, moves) + rng.gumbel(size=moves.shape)).argmax(axis=1)
+                log_terms = self._log_terms(cells[:, first], fitted[:, first], moves[first])[codes]
+            log_terms += np.outer(stride * (log_ratio - log_ratio[first][codes]), WINDOW)
+            chosen = (log_terms + rng.gumbel(size=moves.shape)).argmax(axis=1)
             within = np.round((stride - 1) * rng.uniform(-0.5, 0.5, len(rows)))
             events[rows] += moves[np.arange(len(rows)), chosen] + within
         return events.reshape(groups.shape)
