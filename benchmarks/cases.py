@@ -1,4 +1,4 @@
-"""The data sets that the speed benchmarks share. Every one is fitted under the textbook priors."""
+"""The data sets that the speed benchmarks share. Beside a peer, each is fitted under the textbook priors."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,9 +35,9 @@ class Case(NamedTuple):
     def groups(self) -> int:
         return self.frame["group"].nunique()
 
-    def model(self) -> hm.Model:
+    def model(self, priors: str = "textbook") -> hm.Model:
         roles = {role: role for role in ROLES[self.family]}
-        return getattr(hm, self.family)(self.frame, **roles, priors="textbook")
+        return getattr(hm, self.family)(self.frame, **roles, priors=priors)
 
     def arrays(self) -> dict[str, Any]:
         """The data as the peers take them. Groups count from one."""

@@ -1,5 +1,6 @@
 """The data sets for the speed of multilevel and two-arm models. Every one is fitted under the default priors."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +92,12 @@ KINDS = {
     "ordinal": ("ordinal", 2, "(1 | group)", 20),
     "Weibull": ("weibull", 2, "(1 | group)", 20),
     "Student-t": ("student_t", 2, "(1 | group)", 20),
+    "gamma": ("gamma", 2, "(1 | group)", 20),
+    "beta": ("beta", 2, "(1 | group)", 20),
+    "lognormal": ("lognormal", 2, "(1 | group)", 20),
+    "extra zeros": ("poisson", 2, "(1 | group); zero ~ 1", 20),
+    "slopes, 10 covariates": ("normal", 10, "(x1 | group)", 10),
+    "patients, 40 covariates": ("binomial", 40, "(1 | group)", 70),
 }
 ITEMS = 20
 
@@ -112,6 +119,13 @@ class Case(NamedTuple):
     def model(self) -> hm.Model:
         return getattr(hm, self.builder)(self.frame, **self.arguments)
 
+    def tables(self) -> None:
+        """What a user waits for."""
+        fit = self.model().fit(seed=1)
+        fit.population()
+        if "|" in re.sub(r"(ar1|us)\(.*?\)", "", self.arguments["formula"]):
+            fit.groups()
+
 
 def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
     """Groups are of unequal size, and no two rows have the same covariates."""
@@ -119,6 +133,8 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
         return _trials(rows)
     if kind in ("student_t", "spike_slab"):
         return _experiments(kind, rows)
+    if kind.endswith("regular visits"):
+        return _visits(kind, rows, groups or rows // 5)
     if kind in (*TRIAL_TERMS, "map", "phylogeny"):
         return _correlated(kind, rows, groups or rows)
     family, covariates, terms, size = KINDS[kind]
@@ -129,7 +145,7 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
     formula = f"y ~ {' + '.join(frame)} + {terms}"
     frame["group"] = group
     eta = x @ rng.normal(0, 0.3, covariates) + rng.normal(0, 0.4, groups)[group]
-    if kind == "slopes":
+    if "(x1 |" in terms:
         eta += rng.normal(0, 0.2, groups)[group] * x[:, 0]
     for name, codes in {"region": group // 10, "item": rng.integers(ITEMS, size=rows)}.items():
         if name in terms:
@@ -144,11 +160,22 @@ def simulated(kind: str, rows: int, groups: int | None = None) -> Case:
             frame.assign(**outcomes.censored(outcomes.draw(family, eta, 0.7, rng), rng)),
             "Surv(y, event)" + formula[1:],
         )
-    elif family in ("ordinal", "student_t"):
-        frame["y"] = outcomes.draw(family, eta, 1.0, rng)
-    else:
+    elif family in ("poisson", "negative_binomial"):
         frame["y"] = rng.poisson(np.exp(eta + 0.5) * (1 if family == "poisson" else rng.gamma(4, 1 / 4, rows)))
+    else:
+        frame["y"] = outcomes.draw(family, eta, 1.0 if family in ("ordinal", "student_t") else 0.4, rng)
+    if "zero" in terms:
+        frame["y"] *= rng.random(rows) > 0.25
     return Case(f"simulated {kind}", "multilevel", frame, {"formula": formula, "family": family})
+
+
+def _visits(kind: str, rows: int, subjects: int) -> Case:
+    """Each subject's own line, seen at the planned times or up to half a gap away."""
+    rng, subject = np.random.default_rng(rows), np.arange(rows) % subjects
+    time = np.arange(rows) // subjects + rng.uniform(-0.5, 0.5, rows) * (kind == "irregular visits")
+    intercept, slope = rng.normal([10, 1], [2, 0.5], (subjects, 2))[subject].T
+    frame = pd.DataFrame({"subject": subject, "time": time, "y": rng.normal(intercept + slope * time)})
+    return Case(f"simulated {kind}", "multilevel", frame, {"formula": "y ~ time + (time | subject)"})
 
 
 def _correlated(kind: str, rows: int, groups: int) -> Case:
@@ -231,7 +258,6 @@ def two_arm(folder: Path | None) -> list[Case]:
     return [*real, simulated("two arms", 200)]
 
 
-def in_lme4(folder: Path | None) -> list[Case]:
-    """lme4 takes no known variances."""
-    every = measurements(folder) + counts(folder) + ([] if folder is None else _from_files(folder, RATINGS))
-    return [case for case in every if "variance" not in case.arguments]
+def multilevel(folder: Path | None) -> list[Case]:
+    ratings = [] if folder is None else _from_files(folder, RATINGS)
+    return measurements(folder) + ratings + counts(folder) + families(folder) + correlated_cases(folder)

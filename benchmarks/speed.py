@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import (
+    calls,
     cases,
     efficiency,
     many_fits,
@@ -34,7 +35,7 @@ def many_fits_table() -> Iterator[list[str]]:
 
 def multilevel_tables(folder: Path | None, choice: Choice) -> Tables:
     return {
-        "lme4": lambda: multilevel_waiting.against_lme4(multilevel_cases.in_lme4(folder), choice),
+        "point-estimates": lambda: multilevel_waiting.against_r(multilevel_cases.multilevel(folder), choice),
         "measurements": lambda: multilevel_efficiency.table(multilevel_cases.measurements(folder), choice),
         "counts": lambda: multilevel_efficiency.table(multilevel_cases.counts(folder), choice),
         "families": lambda: multilevel_efficiency.against_the_joint_graph(multilevel_cases.families(folder), choice),
@@ -45,7 +46,7 @@ def multilevel_tables(folder: Path | None, choice: Choice) -> Tables:
         "rows": lambda: multilevel_scale.ten_times_the_rows(choice),
         "questions": lambda: questions.against_the_fit(choice),
         "bambi": lambda: multilevel_waiting.new_process(choice),
-        "multilevel-calls": lambda: multilevel_scale.public_calls(choice),
+        "calls": lambda: calls.table(choice),
     }
 
 
@@ -61,7 +62,6 @@ def classic_tables(folder: Path | None, choice: Choice) -> Tables:
         "new-process": lambda: waiting.new_process(chosen(cases.classic())),
         "start-up": waiting.start_up,
         "million": lambda: scale.million_groups([family for family in cases.ROLES if choice.wants(family)]),
-        "calls": scale.public_calls,
         "many-fits": many_fits_table,
     }
 

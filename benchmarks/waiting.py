@@ -42,11 +42,11 @@ def process(
     return seconds(run, repeats)
 
 
-def cold_and_warm(command: Sequence[str], limit: float | None = None) -> tuple[float, float]:
-    """With every disk cache empty, and then again."""
+def from_empty_caches(commands: Sequence[Sequence[str]], limit: float | None = None) -> list[float]:
+    """Each in turn. Every disk cache is empty for the first."""
     with tempfile.TemporaryDirectory() as cache:
         folders = {"HIERMODELS_CACHE": cache, "NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-        return process(command, os.environ | folders, limit=limit), process(command, os.environ | folders)
+        return [process(command, os.environ | folders, limit=limit) for command in commands]
 
 
 def _row(name: str, ours: float, theirs: Mapping[str, float]) -> list[str]:
@@ -79,7 +79,7 @@ def new_process(chosen: list[cases.Case]) -> Iterator[list[str]]:
         commands = {name: [sys.executable, "-c", SCRIPT.format(module=module), data] for name, module in PEERS.items()}
         cold, warm = {}, {}
         for name, command in (commands | {"hiermodels": [COMMAND, "example", case.name.replace(" ", "-")]}).items():
-            cold[name], warm[name] = cold_and_warm(command)
+            cold[name], warm[name] = from_empty_caches([command] * 2)
         yield _row(f"{case.name}, empty", cold["hiermodels"], cold)
         yield _row(f"{case.name}, warm", warm["hiermodels"], warm)
 

@@ -17,6 +17,14 @@ MODELS = {
     "normal_normal": ("y ~ 1 + (1|group)", "gaussian"),
     "linear_growth": ("y ~ 1 + x + (1 + x|group)", "gaussian"),
 }
+FAMILIES = {
+    "normal": "gaussian",
+    "binomial": "bernoulli",
+    "negative_binomial": "negativebinomial",
+    "ordinal": "cumulative",
+    "student_t": "t",
+}
+ZEROS = "; zero ~ 1"
 
 
 def _summary(model: bambi.Model) -> Any:
@@ -30,11 +38,21 @@ def tables(family: str, data: dict[str, Any]) -> Any:
     return _summary(bambi.Model(formula, frame, family=likelihood))
 
 
+def _nearest(frame: pd.DataFrame, formula: str, family: str) -> bambi.Model:
+    if family == "weibull":
+        frame = frame.assign(side=np.where(frame["event"], "none", "right"))
+        formula = formula.replace("Surv(y, event)", "censored(y, side)")
+    if family == "ordinal":
+        frame = frame.assign(y=pd.Categorical(frame["y"], ordered=True))
+    if formula.endswith(ZEROS):
+        formula, family = formula.removesuffix(ZEROS), f"zero_inflated_{family}"
+    return bambi.Model(formula, frame, family=FAMILIES.get(family, family), link="log" if family == "gamma" else None)
+
+
 def formula_tables(frame: pd.DataFrame, arguments: dict[str, str]) -> Any:
     """For a multilevel model's arguments. Without a formula the rows are two-arm trials, each with its own baseline."""
     if "formula" in arguments:
-        family = {"normal": "gaussian", "binomial": "bernoulli", "negative_binomial": "negativebinomial"}
-        return _summary(bambi.Model(arguments["formula"], frame, family=family.get(arguments["family"], "poisson")))
+        return _summary(_nearest(frame, arguments["formula"], arguments["family"]))
     arms = pd.concat(
         frame[["trial"]].assign(events=frame[f"{arm}_events"], total=frame[f"{arm}_total"], treated=treated)
         for arm, treated in {"treated": 1, "control": 0}.items()
