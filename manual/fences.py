@@ -2,8 +2,11 @@
 
 import functools
 import html
+import os
 import re
 import shutil
+import subprocess
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -57,6 +60,22 @@ def python(source: str, md: Markdown) -> str:
     for report in session.folder.glob("*.html"):
         shutil.move(report, _published(f"reports/{report.name}"))
         parts.append(f'<p><a class="report" href="reports/{report.name}">Open {report.name}</a></p>')
+    return f"<div>{''.join(parts)}</div>"
+
+
+def _help(*command: str) -> str:
+    arguments = [sys.executable, "-m", "hiermodels", *command, "--help"]
+    done = subprocess.run(arguments, env=os.environ | {"COLUMNS": "110"}, capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+@_fence
+def commands(source: str, md: Markdown) -> str:
+    """Each command that ``--help`` lists, with its own help folded under it."""
+    parts = []
+    for name, purpose in re.findall(r"^│ ([a-z][\w-]*) .*? ([A-Z].*?) *│$", _help(), re.MULTILINE):
+        text = f'<pre class="output"><samp>{html.escape(_help(name))}</samp></pre>'
+        parts.append(f"<details><summary><code>{name}</code> {html.escape(purpose)}</summary>{text}</details>")
     return f"<div>{''.join(parts)}</div>"
 
 
