@@ -2,6 +2,7 @@
 
 import functools
 import html
+import itertools
 import os
 import re
 import shutil
@@ -21,6 +22,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 from pymdownx.superfences import SuperFencesException
 
+from hiermodels.cli.program import SECTIONS
 from manual import examples
 
 ROOT = Path(__file__).parents[1]
@@ -63,17 +65,18 @@ def python(source: str, md: Markdown) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
-def _help(*command: str) -> str:
-    arguments = [sys.executable, "-m", "hiermodels", *command, "--help"]
+def _help(command: str) -> str:
+    arguments = [sys.executable, "-m", "hiermodels", command, "--help"]
     done = subprocess.run(arguments, env=os.environ | {"COLUMNS": "110"}, capture_output=True, check=True)
     return done.stdout.decode()
 
 
 @_fence
 def commands(source: str, md: Markdown) -> str:
-    """Each command that ``--help`` lists, with its own help folded under it."""
+    """Each command and its purpose, with its ``--help`` folded under it."""
     parts = []
-    for name, purpose in re.findall(r"^│ ([a-z][\w-]*) .*? ([A-Z].*?) *│$", _help(), re.MULTILINE):
+    for command in itertools.chain(*SECTIONS.values()):
+        name, purpose = command.__name__.replace("_", "-"), (command.__doc__ or "").splitlines()[0]
         text = f'<pre class="output"><samp>{html.escape(_help(name))}</samp></pre>'
         parts.append(f"<details><summary><code>{name}</code> {html.escape(purpose)}</summary>{text}</details>")
     return f"<div>{''.join(parts)}</div>"

@@ -7,6 +7,7 @@ import pytest
 from playwright import sync_api
 
 import hiermodels as hm
+from hiermodels.cli.program import ALIASES, app
 from manual.fences import ROOT, SITE
 
 PAGES = sorted(page.stem for page in (ROOT / "docs").glob("*.md"))
@@ -58,6 +59,14 @@ def test_every_notebook_is_reachable(opened):
     notebooks = sorted((ROOT / "notebooks").glob("*.ipynb"))
     assert links == [(SITE / "notebooks" / f"{own.stem}.html").as_uri() for own in notebooks]
     assert "hiermodels" in opened(f"notebooks/{notebooks[0].stem}").inner_text("body")
+
+
+def test_every_command_shows_its_help(opened):
+    folded = opened("command-line").locator("article details")
+    names = folded.locator("summary code").all_inner_texts()
+    assert set(names) == set(app).difference(app.help_flags, app.version_flags, *ALIASES.values())
+    for name, text in zip(names, folded.locator("samp").all_text_contents(), strict=True):
+        assert text.startswith(f"Usage: hiermodels {name}")
 
 
 @pytest.mark.parametrize("name", PAGES)
