@@ -142,21 +142,29 @@ def _change(limits: np.ndarray) -> float:
         return float(np.nanmax(np.ptp(limits, axis=0).max(axis=1) / np.diff(limits)[..., 0].min(axis=0), initial=0))
 
 
+def _under_each_prior(solution: Solution) -> dict[str, Solution]:
+    return {"this model's": solution} | solution.cached("alternatives", lambda: _alternatives(solution))
+
+
+def _headline(solution: Solution, names: list[str], probs: np.ndarray, scale: Scale) -> pd.DataFrame:
+    """These parameters and a new group."""
+    new = means.new_group(solution, {}, probs, scale).rename("new {}".format)
+    return pd.concat([tables.population(solution, probs, scale, names), new]).iloc[:, :3]
+
+
+def _full_change(solution: Solution, probs: np.ndarray) -> float:
+    names, left_out = _headline_names(solution.parameters), ["new theta"] * _is_multiplied(solution)
+    found = [_headline(each, names, probs, None).drop(left_out) for each in _under_each_prior(solution).values()]
+    return _change(np.array([table[["lower", "upper"]] for table in found]))
+
+
 def sensitivity(solution: Solution, probs: np.ndarray, scale: Scale) -> Sensitivity:
     solution.require_spread("Prior sensitivity")
     solution.require_uncertainty("Prior sensitivity")
-    solutions = {"this model's": solution} | solution.cached("alternatives", lambda: _alternatives(solution))
-    centres, spreads = _headline_names(solution.parameters), list(solution.parameters.spreads)
-
-    def headline(each: Solution, scale: Scale) -> pd.DataFrame:
-        population = tables.population(each, probs, scale).loc[centres + spreads]
-        new = means.new_group(each, {}, probs, scale)
-        return pd.concat([population, new.rename("new {}".format)]).iloc[:, :3]
-
-    table = pd.concat({name: headline(each, scale) for name, each in solutions.items()}, names=["prior"]).swaplevel()
-    table = table.loc[table.index.unique("parameter")]
-    left_out = spreads + ["new theta"] * _is_multiplied(solution)
-    change = _change(np.array([headline(each, None).drop(left_out)[["lower", "upper"]] for each in solutions.values()]))
+    names = [*_headline_names(solution.parameters), *solution.parameters.spreads]
+    found = {prior: _headline(each, names, probs, scale) for prior, each in _under_each_prior(solution).items()}
+    table = pd.concat(found, names=["prior"]).swaplevel()
+    table, change = table.loc[table.index.unique("parameter")], _full_change(solution, probs)
     size = f"{change:.0%} of" if change < 2 else f"{change:.2g} times"
     verdict = "drives the answer, so choose it with care" if change > MATERIAL_CHANGE else "makes little difference"
     statement = (
@@ -194,6 +202,6 @@ def drives_answer(solution: Solution) -> bool:
         with np.errstate(all="ignore"):
             if _rough_change(solution) < CLEARLY_SMALL:
                 return False
-        return sensitivity(solution, ladder.interval(0.95), None).prior_driven
+        return _full_change(solution, ladder.interval(0.95)) > MATERIAL_CHANGE
 
     return solution.cached("prior drives", decide)

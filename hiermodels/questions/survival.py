@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import elementwise
 
 from hiermodels.data.scope import ScopeOptions
 from hiermodels.errors import check_probability
@@ -60,6 +59,8 @@ def curve(solution: Solution, times: Any, options: ScopeOptions, probs: np.ndarr
 
 def _times(solution: Solution, found: Average, surviving: float, points: Points, start: int) -> np.ndarray:
     """Where each cell's curve falls to this share, at each point. It is NaN if it starts lower, as with many zeros."""
+    from scipy.optimize import elementwise
+
     hierarchy, link, cells = solution.hierarchy, solution.layout.link, found.weights.tocsc().indices
     points, centres = solution.conditional.predictors(points, found.rows, solution.rng("survival", 1 + start))
     middle, width = (found.weights @ centres.T).T, hierarchy.width(points)

@@ -35,10 +35,10 @@ def without_fixed_limits(solution: Solution, table: pd.DataFrame) -> pd.DataFram
     return table
 
 
-def population(solution: Solution, probs: np.ndarray, scale: Scale) -> pd.DataFrame:
+def population(solution: Solution, probs: np.ndarray, scale: Scale, names: list[str] | None = None) -> pd.DataFrame:
     scales.check(scale, solution.hierarchy)
     rows = {}
-    for name in solution.parameters.names:
+    for name in solution.parameters.names if names is None else names:
         summary = summaries.of_parameter(solution, name, probs)
         rows[name] = scales.summary(summary, scales.of_parameter(name, scale, solution.hierarchy))
     return summaries.frame(rows)
