@@ -19,6 +19,7 @@ from hiermodels.data.formula.series import US
 from hiermodels.data.multilevel import FormulaLayout
 from hiermodels.data.query import ZERO, further_factor
 from hiermodels.errors import listing
+from hiermodels.families import FAMILIES
 from hiermodels.families.continuous import Continuous
 from hiermodels.parameters import take
 
@@ -55,7 +56,7 @@ def quantile_residuals(solution: "Solution", family: Continuous) -> tuple[np.nda
 def _call(layout: FormulaLayout, family: str, formula: str | None = None) -> str:
     rows = layout.design.rows
     formula = formula or rows.formula
-    if (scale := "dispersion" if family in ("gamma", "beta", "weibull") else "sigma") != layout.family.scale:
+    if (scale := FAMILIES[family].scale) and scale != layout.family.scale:
         formula = editing.with_scale_named(formula, scale)
     kept = {name: column for name, column in rows.keywords.items() if name != "weights"}
     return calls.with_formula(formula, family=family, **kept)

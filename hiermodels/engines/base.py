@@ -29,6 +29,11 @@ class Integrator(ABC):
     """Whether the graph's density, with the whitened coordinates at zero, serves as ``log_guide``."""
 
     @property
+    def samples_effects(self) -> bool:
+        """Whether NUTS samples every group effect, with none integrated out."""
+        return False
+
+    @property
     def has_grid(self) -> bool:
         """Whether ``exact()`` applies."""
         return self.parameters.dimensions == len(self.parameters.sampled) <= MOST_GRID_DIMENSIONS

@@ -96,7 +96,8 @@ def _of_rows(layout: FormulaLayout, factors: Sequence[Factor]) -> str:
     elif series:
         text += f", with a correlation of ar1^(gap / {series.gap:g}) between a {series.term.subject}'s rows"
     for name in design.further:
-        text += f", and zero[i] = {sum_of(name)}" if name == ZERO else f", and {name} is times exp({sum_of(name)})"
+        terms = sum_of(name)
+        text += f", and zero[i] = {terms}" if name == ZERO else f", and {name} is multiplied by exp({terms})"
     return text
 
 

@@ -164,11 +164,11 @@ def _variance_shares(words: Wording) -> list[str]:
     table = tables.heterogeneity(words.solution, words.probs, None)
     factors = {effect.factor: words.noun(effect) for effect in words.layout.effects.values()}
     is_meta = "residual share" not in table.index
-    parts = [
-        f"{_share_with_interval(words, table.loc[f'I2[{name}]' if is_meta else f'share[{name}]'])} lies between one "
-        f"{noun} and another"
-        for name, noun in factors.items()
-    ]
+    shares = [(table.loc[f"I2[{name}]" if is_meta else f"share[{name}]"], noun) for name, noun in factors.items()]
+    # Over an infinite variance every share is zero, which would read as if the groups might not differ.
+    if not words.hierarchy.likelihood.has_variance and not any(row["lower"] for row, _ in shares):
+        return ["The rows' tails may be too heavy to have a variance, so no ICC is given. Compare tau with sigma."]
+    parts = [f"{_share_with_interval(words, row)} lies between one {noun} and another" for row, noun in shares]
     left = " that the covariates leave" if words.layout.covariates else ""
     on_link = "" if words.link.is_identity else words.on_fitted_scale
     icc = "That is the ICC" if len(parts) == 1 else "Each is an ICC"

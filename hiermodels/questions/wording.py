@@ -187,7 +187,8 @@ class Wording:
             return self._measured(self.outcome)
         if self.given_outcome:
             return self.given_outcome
-        if self.deviations and self.link.support[1] == 1 and self.layout.size_label == "rows" and not self.unit:
+        is_chance = self.layout.counts_events and self.link.is_bounded
+        if self.deviations and is_chance and self.layout.size_label == "rows" and not self.unit:
             return f"probability of {self.outcome if self.hierarchy.event else repr(self.outcome)}"
         is_rate = self.layout.counts_events and bool(self.layout.weighted_by or self.unit or not self.deviations)
         return f"{'rate of' if is_rate else 'mean'} {self.outcome}"

@@ -16,7 +16,7 @@ from hiermodels.questions.cautions import without_advice
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.standing import standing
 from hiermodels.questions.validation import validate
-from hiermodels.questions.wording import Wording
+from hiermodels.questions.wording import Wording, joined
 from hiermodels.report import columns, pictures
 from hiermodels.text import FORMULA, NUMBER
 
@@ -69,7 +69,8 @@ def _methods(posterior: "Posterior", words: Wording) -> str:
     family, size = hierarchy.title[0].lower() + hierarchy.title[1:], hierarchy.size_words
     if not words.deviations:
         size = f"{layout.row_count:,} {'row' if layout.row_count == 1 else 'rows'} in {size}"
-    covariates = f", with covariates {', '.join(layout.covariates)}" if layout.covariates else ""
+    names = list(layout.covariates)
+    covariates = f", with the covariate{'s' * (len(names) > 1)} {joined(names)}" if names else ""
     sentences = [
         f"We fitted a Bayesian {family} model with {hierarchy.pooling.words} to {size}{covariates}, using hiermodels "
         f"{posterior.versions['hiermodels']}."
@@ -77,7 +78,9 @@ def _methods(posterior: "Posterior", words: Wording) -> str:
     if posterior.model.priors and not posterior.is_fixed:
         priors = "; ".join(f"{name} ~ {prior}" for name, prior in posterior.model.priors.items())
         sentences.append(f"The priors were {priors}.")
-    if hierarchy.pooling.has_spread:
+    if hierarchy.pooling.has_spread and hierarchy.integrator.samples_effects and not posterior.is_fixed:
+        sentences.append("Group effects were sampled jointly with the other parameters.")
+    elif hierarchy.pooling.has_spread:
         which = "The effects of the largest factor, at least," if words.deviations else "Group effects"
         sentences.append(f"{which} were integrated out, and recovered from their conditional distributions.")
     sentences.append(f"Computation: {posterior.method}.")

@@ -50,7 +50,10 @@ def _few_levels(words: Wording) -> list[str]:
 
 def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
     layout, name = words.layout, words.mean_name
-    splits: list[str | None] = [*_few_levels(words)]
+    values = {x: len(np.unique(layout.values.numbers[x])) for x in adjusted_means.numeric_covariates(layout)}
+    # A treatment is often coded as 0 and 1.
+    splits: list[str | None] = [*_few_levels(words), *(x for x in values if values[x] == 2)]
+    splits = splits[:MOST_COVARIATES]
     if words.deviations and (layout.is_time or layout.censored is not None):
         for by in splits or [None]:
             caption = f"The probability that {words.outcome} is beyond each value{f', for each {by}' * bool(by)}."
@@ -61,7 +64,7 @@ def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
             yield Drawing(caption, partial(plots.means, posterior, layout.outcome_name, by, words.prob))
     if words.deviations:
         curves = partial(plots.curves, posterior, prob=words.prob, scale=words.scale)
-        numeric = [x for x in adjusted_means.numeric_covariates(layout) if len(np.unique(layout.values.numbers[x])) > 2]
+        numeric = [x for x in values if values[x] > 2]
         for along in numeric[:MOST_COVARIATES]:
             yield Drawing(
                 f"The fitted {name} against {along}{', over the data' * (layout.censored is None)}.",

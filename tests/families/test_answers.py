@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import real_data
 from matplotlib.figure import Figure
+from reading_output import prose, written
 from scipy import optimize, special, stats
 
 import hiermodels as hm
@@ -103,7 +104,7 @@ def test_survival_follows_the_data_and_is_drawn(eyes, tmp_path, capsys):
     )
     np.testing.assert_allclose(eyes.survival([12, 24, 48], at={"treated": 0})["median"], observed, atol=0.04)
     assert len(hm.plots.survival(eyes, "treated", ax=Figure().subplots()).lines) == 4
-    assert "the median of months is" in str(eyes).replace("\n ", "") and eyes.report(tmp_path / "eyes.html").exists()
+    assert "the median of months is" in str(eyes).replace("\n ", "")
     assert main(["survival", str(eyes.save(tmp_path / "eyes.nc")), "--surviving", "0.9", "--format", "json"]) == 0
     assert json.loads(capsys.readouterr().out)
 
@@ -186,3 +187,28 @@ def test_a_question_that_makes_no_sense_says_why(tasting, eyes):
     ):
         with pytest.raises(ValueError, match=why):
             question()
+
+
+def test_a_measured_proportion_is_not_called_a_probability():
+    fitted = hm.multilevel(real_data.gasoline(), "fraction ~ temp + (1 | batch)", family="beta").empirical_bayes()
+    assert "Effects on the mean fraction" in str(fitted)
+    assert "probability of" not in " ".join(str(fitted).split())
+
+
+def test_rows_that_may_have_no_variance_get_no_icc():
+    rng, groups = np.random.default_rng(0), np.arange(400) % 20
+    effects = 3 * rng.normal(size=20)[groups]
+    for df, has_icc in (1.5, False), (20, True):
+        rows = {"y": effects + rng.standard_t(df, 400), "g": groups}
+        text = " ".join(str(hm.multilevel(rows, "y ~ 1 + (1 | g)", family="student_t").fit(seed=1)).split())
+        assert ("That is the ICC" in text, "no ICC is given" in text) == (has_icc, not has_icc)
+
+
+def test_a_report_has_a_survival_curve_for_each_arm_of_a_treatment_coded_as_numbers(eyes, tmp_path):
+    assert "beyond each value, for each treated." in prose(written(eyes, tmp_path))
+
+
+def test_a_report_s_methods_say_whether_the_effects_were_sampled(tasting, eyes, tmp_path):
+    sampled, integrated = (prose(written(own, tmp_path)) for own in (tasting, eyes))
+    assert "sampled jointly" in sampled and "integrated out" not in sampled
+    assert "integrated out" in integrated and "sampled jointly" not in integrated

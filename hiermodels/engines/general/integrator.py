@@ -68,6 +68,10 @@ class GeneralIntegrator(Integrator):
         return self.shape.freedom < np.inf
 
     @property
+    def samples_effects(self) -> bool:
+        return not self.is_summed
+
+    @property
     def _samples_levels(self) -> bool:
         return bool(self.layout.by_level) and not self.is_summed
 
