@@ -76,7 +76,7 @@ def _largest_error(data: pd.DataFrame, fits: hm.Fits) -> float:
     return float(max(errors))
 
 
-def measure(slices: int = 2000) -> dict[str, float]:
+def measure(slices: int = 400) -> dict[str, float]:
     data = simulate(slices)
     # Compile once, so that neither side's first compilation counts.
     _timed(data[:GROUPS])

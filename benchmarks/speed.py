@@ -4,10 +4,12 @@ python -m benchmarks.speed [TABLE ...] [--data FOLDER] [--cases WORD ...] [--lim
 """
 
 import argparse
+import compileall
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import hiermodels
 from benchmarks import (
     calls,
     cases,
@@ -76,6 +78,8 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=Choice.limit, help="seconds for a run of a multilevel peer")
     parser.add_argument("--page", type=Path, default=page.PAGE, help="a copy of the page, to write in its place")
     options = parser.parse_args()
+    # The peers' bytecode was written when they were installed, but a clone may have none.
+    compileall.compile_dir(Path(hiermodels.__file__).parent, quiet=1)
     choice = Choice(options.cases, options.limit)
     tables = multilevel_tables(options.data, choice) | classic_tables(options.data, choice)
     for asked in options.tables or sets:
