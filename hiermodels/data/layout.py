@@ -159,6 +159,13 @@ class Layout(ABC):
     def counts_events(self) -> bool:
         return not self.link.is_identity
 
+    @property
+    def mean_kind(self) -> str:
+        """What a row's mean is called: a "rate" of events, the "probability" of one, or just a "mean"."""
+        if not self.counts_events:
+            return "mean"
+        return "rate" if self.weighted_by else "probability" if self.link.is_bounded else "mean"
+
     # Groups
 
     @abstractmethod
@@ -243,6 +250,11 @@ class Layout(ABC):
     @property
     def grouping_columns(self) -> list[str]:
         return list(dict.fromkeys(name for columns in self.groupings.values() for name in columns))
+
+    def is_continuous(self, name: str) -> bool:
+        """Whether a numeric predictor has more than two values. One with two, such as a 0/1 treatment, has no curve."""
+        values = self.values.numbers[name]
+        return bool(((values > values.min()) & (values < values.max())).any())
 
     def shown(self, name: str, numbers: np.ndarray) -> Any:
         """A numeric predictor's values as a user would give them."""

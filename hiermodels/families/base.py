@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
 from hiermodels.data.dataset import Kind, RowRule
+from hiermodels.families.latent import Latent
 from hiermodels.maths.compound import Compound
 from hiermodels.maths.distributions import Distribution
 from hiermodels.maths.links import Link
 from hiermodels.parameters import Points
 from hiermodels.priors import Prior
+from hiermodels.text import as_text
 
 # Past this, a mean has rounded to the end of its range.
 LARGEST_PREDICTOR = 700.0
@@ -150,6 +153,7 @@ class Family(Likelihood):
     """Whether rows are normal on the link scale, so that normal effects integrate out by linear algebra."""
     links: ClassVar[dict[str, Any]] = {}
     """If ``link=`` gives a choice: by name, what becomes ``latent``."""
+    latent: ClassVar[Latent]
     priors: ClassVar[dict[str, Prior]] = {}
     """The default prior of each of its own parameters, which are positive."""
     overdispersed: ClassVar[str | None] = None
@@ -187,6 +191,17 @@ class Family(Likelihood):
     def with_latent(cls, latent: Any) -> dict[str, Any]:
         """The attributes that another of its ``links`` changes."""
         return {"latent": latent, "link": latent.link}
+
+    def with_categories(self, categories: Any) -> Self:
+        """For a family that ``is_ordered``, as are the ``threshold_names``."""
+        own = type(self)()
+        own.categories = pd.Index(list(categories))
+        return own
+
+    @property
+    def threshold_names(self) -> list[str]:
+        pairs = () if self.categories is None else pairwise(self.categories)
+        return [f"threshold[{as_text(low)}|{as_text(high)}]" for low, high in pairs]
 
     @property
     def options(self) -> dict[str, str]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -47,18 +46,9 @@ class Ordinal(Family):
     def with_latent(cls, latent: Any) -> dict[str, Any]:
         return {"latent": latent, "link": _unmoved(latent.link)}
 
-    def with_categories(self, categories: Any) -> Self:
-        own = type(self)()
-        own.categories = pd.Index(list(categories))
-        return own
-
     @property
     def scores(self) -> np.ndarray:
         return outcomes.scores(self.categories)
-
-    @property
-    def threshold_names(self) -> list[str]:
-        return [f"threshold[{as_text(low)}|{as_text(high)}]" for low, high in pairwise(self.categories)]
 
     @property
     def glossary(self) -> dict[str, str]:  # type: ignore[override]

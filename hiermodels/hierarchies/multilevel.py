@@ -19,7 +19,6 @@ from hiermodels.engines.multilevel_tails import MultilevelTails, StudentTails
 from hiermodels.errors import DataError
 from hiermodels.families.base import Family
 from hiermodels.families.continuous import Continuous
-from hiermodels.families.ordinal import Ordinal
 from hiermodels.hierarchies import multilevel_means, multilevel_words
 from hiermodels.hierarchy import Equation, Given, Hierarchy, Measure
 from hiermodels.maths.heterogeneity import typical_variance
@@ -43,7 +42,7 @@ def _for_outcome(family: Family, design: FormulaDesign) -> Family:
     rows = design.rows
     if ZERO in design.further and family.discrete and family.link.is_bounded and design.outcome.max() <= 1:
         raise DataError("With rows of 0 or 1, an extra zero cannot be told from any other. Leave out 'zero ~'.")
-    if not isinstance(family, Ordinal):
+    if not family.is_ordered:
         return family
     if design.coefficients[:1] != (INTERCEPT,):
         raise DataError("An ordinal model's thresholds are its intercepts. Leave out the 0 or the -1.")

@@ -15,7 +15,6 @@ from hiermodels.data.query import ZERO
 from hiermodels.data.regression import INTERCEPT, Factor, FurtherColumns, Regression
 from hiermodels.data.relations import NEIGHBOURS, Relation
 from hiermodels.families.base import Family
-from hiermodels.families.ordinal import Ordinal
 from hiermodels.graphs import hyperpriors, ops  # noqa: F401
 from hiermodels.graphs.joint import linear_predictor
 from hiermodels.parameters import Parameters
@@ -98,7 +97,7 @@ def build(
                     pm.Deterministic(names(name), value)
         if family.scale in further:
             own_values[0] = own_values[0] * pt.exp(further[str(family.scale)])
-        rest = _thresholds(family, means, names) if isinstance(family, Ordinal) else further.get(ZERO)
+        rest = _thresholds(family, means, names) if family.is_ordered else further.get(ZERO)
         if outcome is not None:
             observed = regression.outcome if observed is None else observed
             rows = family.distribution(observed, regression.size, predictor, own_values, rest)
@@ -106,9 +105,9 @@ def build(
     return graph
 
 
-def _thresholds(family: Ordinal, at_means: Any, names: _Names) -> Any:
+def _thresholds(family: Family, at_means: Any, names: _Names) -> Any:
     """From the categories' shares at the columns' means."""
-    shares = pm.Dirichlet(names("shares"), np.ones(len(family.categories)))
+    shares = pm.Dirichlet(names("shares"), np.ones(len(family.threshold_names) + 1))
     thresholds = family.latent.quantile(pt.cumsum(shares)[:-1], pt) + at_means
     for k, name in enumerate(family.threshold_names):
         pm.Deterministic(names(name), thresholds[k])

@@ -57,7 +57,7 @@ class End(NamedTuple):
 def numeric_covariates(layout: Layout) -> list[str]:
     """Those with a slope for each group come first, and those with only two values last."""
     sloped, numeric = meanings.sloped_columns(layout), [name for name in layout.trends if not layout.predictors[name]]
-    return sorted(numeric, key=lambda name: (name not in sloped, len(np.unique(layout.values.numbers[name])) <= 2))
+    return sorted(numeric, key=lambda name: (name not in sloped, not layout.is_continuous(name)))
 
 
 def numeric_axis(layout: Layout, along: str | None) -> str:
@@ -226,7 +226,7 @@ def with_values(layout: Layout, options: ScopeOptions, has_axis: bool) -> ScopeO
             continue
         by.append(name := cells.resolve(layout, name))
         if _is_number(layout, name) and name not in layout.values.codes and not ScopeOptions(at=at).names(name):
-            is_axis = has_axis and len(by) == 1 and len(np.unique(layout.values.numbers[name])) > 2
+            is_axis = has_axis and len(by) == 1 and layout.is_continuous(name)
             at[name] = grid(layout, name) if is_axis else _moderator_values(layout, name)
     return replace(options, by=by, at=at)
 

@@ -281,7 +281,7 @@ def whole_slopes(words: Wording, factor: str) -> list[str]:
     # A slope is a difference, so it stays on the fitted scale where a curved one is shown.
     shown = Wording(words.solution, words.prob) if scales.is_curved(words.scale) else words
     for column in meanings.sloped_columns(layout, factor):
-        if len(np.unique(layout.values.numbers[column])) > 2 and column not in layout.level_values(factor).names:
+        if layout.is_continuous(column) and column not in layout.level_values(factor).names:
             table = means.slopes(words.solution, column, ScopeOptions(by=labels.name), words.probs, shown.scale)
             name = f"average change in {shown.mean_name} {words.step(Step(column))}"
             table = table.reindex(labels).rename_axis(words.noun(unit))

@@ -65,11 +65,10 @@ def outcome(solution: Solution, scope: Scope | None = None) -> str:
         if layout.categories is not None:
             return f"probability of each {layout.outcome_name}"
         return f"probability of {'lasting' if layout.is_time else 'being'} beyond each value of {layout.outcome_name}"
-    if not layout.counts_events:
-        return f"mean {layout.mean_name}"
-    if layout.weighted_by:
+    if layout.mean_kind == "rate":
         return f"rate ({layout.outcome_name} / {layout.weighted_by})"
-    return f"{'probability of' if layout.link.support[1] == 1 else 'mean'} {solution.hierarchy.outcome_words}"
+    name = solution.hierarchy.outcome_words if layout.counts_events else layout.mean_name
+    return f"probability of {name}" if layout.mean_kind == "probability" else f"mean {name}"
 
 
 def of_unit(layout: Layout, effect: Effect) -> str:

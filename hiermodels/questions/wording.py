@@ -187,11 +187,11 @@ class Wording:
             return self._measured(self.outcome)
         if self.given_outcome:
             return self.given_outcome
-        is_chance = self.layout.counts_events and self.link.is_bounded
-        if self.deviations and is_chance and self.layout.size_label == "rows" and not self.unit:
+        # A classic model's mean, and any that has a unit, is a rate.
+        kind = "rate" if self.layout.counts_events and (self.unit or not self.deviations) else self.layout.mean_kind
+        if kind == "probability":
             return f"probability of {self.outcome if self.hierarchy.event else repr(self.outcome)}"
-        is_rate = self.layout.counts_events and bool(self.layout.weighted_by or self.unit or not self.deviations)
-        return f"{'rate of' if is_rate else 'mean'} {self.outcome}"
+        return f"{'rate of' if kind == 'rate' else 'mean'} {self.outcome}"
 
     @property
     def step_name(self) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from hiermodels import plots
@@ -50,9 +49,10 @@ def _few_levels(words: Wording) -> list[str]:
 
 def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
     layout, name = words.layout, words.mean_name
-    values = {x: len(np.unique(layout.values.numbers[x])) for x in adjusted_means.numeric_covariates(layout)}
+    numbers = adjusted_means.numeric_covariates(layout) if words.deviations else []
+    numeric = [x for x in numbers if layout.is_continuous(x)]
     # A treatment is often coded as 0 and 1.
-    splits: list[str | None] = [*_few_levels(words), *(x for x in values if values[x] == 2)]
+    splits: list[str | None] = [*_few_levels(words), *(x for x in numbers if x not in numeric)]
     splits = splits[:MOST_COVARIATES]
     if words.deviations and (layout.is_time or layout.censored is not None):
         for by in splits or [None]:
@@ -64,7 +64,6 @@ def _of_rows(posterior: "Posterior", words: Wording) -> Iterator[Drawing]:
             yield Drawing(caption, partial(plots.means, posterior, layout.outcome_name, by, words.prob))
     if words.deviations:
         curves = partial(plots.curves, posterior, prob=words.prob, scale=words.scale)
-        numeric = [x for x in values if values[x] > 2]
         for along in numeric[:MOST_COVARIATES]:
             yield Drawing(
                 f"The fitted {name} against {along}{', over the data' * (layout.censored is None)}.",

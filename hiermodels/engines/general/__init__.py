@@ -21,7 +21,6 @@ from hiermodels.engines.general.separation import has_no_mixed_level, separated
 from hiermodels.errors import DataError, ImproperPosteriorError, listing
 from hiermodels.families.base import Family
 from hiermodels.families.continuous import LocationScale
-from hiermodels.families.ordinal import Ordinal
 from hiermodels.parameters import POSITIVE, REAL, Parameters, checked_priors, rounded
 from hiermodels.populations import correlated
 from hiermodels.populations.related import RelatedNormal
@@ -140,7 +139,7 @@ def build(
     if family.scale and family.has_scaled_priors:
         defaults[family.scale] = priors.Exponential(regression.typical_sd / scale)
     own_priors = {name: given.get(name, default) for name, default in defaults.items()}
-    further = Thresholds(regression, family) if isinstance(family, Ordinal) else Further(regression, given)
+    further = Thresholds(regression, family) if family.is_ordered else Further(regression, given)
     layout = TermLayout(regression, family, population, _coefficient_priors(regression, family, given), further, unit)
 
     sampled = dict(zip(layout.own_names, own_priors.values(), strict=True))

@@ -13,8 +13,9 @@ from scipy import linalg, sparse
 from hiermodels import priors
 from hiermodels.data.query import ZERO
 from hiermodels.data.regression import INTERCEPT, Regression
+from hiermodels.families.base import Family
 from hiermodels.families.latent import LOGISTIC
-from hiermodels.families.ordinal import OUTER_GAP, Ordinal
+from hiermodels.families.ordinal import OUTER_GAP
 from hiermodels.maths.affine import Affine
 from hiermodels.parameters import Points
 from hiermodels.populations.correlated import column_sds
@@ -114,7 +115,7 @@ class Thresholds(Further):
 
     is_logged = True
 
-    def __init__(self, regression: Regression, family: Ordinal) -> None:
+    def __init__(self, regression: Regression, family: Family) -> None:
         self.parts, self.places, self.priors, self.latent = {}, {}, {}, family.latent
         self.names, self.size = family.threshold_names, len(family.threshold_names) - 1
         self.to_user, self.origin = np.eye(self.size), np.zeros(self.size)

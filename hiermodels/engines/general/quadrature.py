@@ -21,7 +21,6 @@ import numpy as np
 
 from hiermodels.engines.general import nodes
 from hiermodels.engines.general.rows import LevelRows
-from hiermodels.families.additions import ZeroInflated
 from hiermodels.families.base import STEP
 from hiermodels.families.continuous import Continuous
 from hiermodels.maths import arrays, newton, small
@@ -293,7 +292,7 @@ class Integrals:
             return np.array([own.log_densities(eta + shift[:, 0], shift[:, 1:]) for shift in shifts])
 
         values, expected = around(integrand), 0.0
-        if isinstance(rows.family, ZeroInflated) and not is_observed:
+        if rows.family.discrete and rows.family.variant.has_zeros and not is_observed:
             of_zero = around(replace(integrand, rows=replace(rows, outcome=0 * rows.outcome))) / rows.repeats
             values = (rows.outcome > 0) * (values - rows.repeats * log1mexp(-of_zero))
             scores = newton.differences(of_zero, count)[0]
