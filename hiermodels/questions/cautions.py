@@ -68,12 +68,9 @@ def _prior_driven(solution: Solution) -> list[str]:
     reasons = solution.hierarchy.prior_driven() if solution.hierarchy.pooling.has_spread else []
     if has_few_groups(solution):
         reasons = ["there are fewer than five groups with data", *reasons]
-    if not reasons and sensitivity.drives_answer(solution):
-        return [
-            "The prior drives the answer, because other reasonable priors on the spread give clearly different "
-            "intervals. See sensitivity()."
-        ]
-    return [f"The prior drives the answer, because {' and '.join(reasons)}."] if reasons else []
+    if reasons:
+        return [f"The prior drives the answer, because {' and '.join(reasons)}."]
+    return list(filter(None, [sensitivity.caution(solution)]))
 
 
 def _conflicts(solution: Solution) -> list[str]:

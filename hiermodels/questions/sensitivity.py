@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ from hiermodels.inference import ladder
 from hiermodels.inference.grid import AdaptiveGrid
 from hiermodels.inference.points import Draws
 from hiermodels.maths import arrays
-from hiermodels.parameters import Parameters, Points, rounded
+from hiermodels.parameters import UNIT, Parameters, Points, rounded
 from hiermodels.questions import drawing, means, tables
+from hiermodels.questions.averages import Average
 from hiermodels.questions.scale import Scale
 from hiermodels.questions.solution import Solution
 
@@ -59,12 +61,29 @@ class Sensitivity:
         return f"{as_text(self.table)}\n\n{textwrap.fill(self.statement, WIDTH)}"
 
 
-def _weights(parameters: Parameters, values: Points, changed: Priors) -> np.ndarray:
-    """What turns draws under the model's priors into draws under these priors on some sampled parameters."""
+class Change(NamedTuple):
+    """The largest move of a limit from one prior to another, as a share of the narrowest interval."""
+
+    centre: float
+    new_group: float
+
+
+def _weights(parameters: Parameters, values: Points, sampled: Priors) -> np.ndarray:
+    """What turns draws under the model's priors on its sampled parameters into draws under these.
+
+    They may name a population of rates in another way, such as by mu and tau for alpha and beta. Between the logs and
+    logits of any two such ways the Jacobian is constant, so the densities are compared there.
+    """
+
+    def log_density(name: str, prior: priors.Prior) -> np.ndarray:
+        x, is_share = values[name], parameters.ranges[name] == UNIT
+        rest = values.get(f"1-{name}", 1 - x if is_share else x)
+        is_renamed = (name in sampled) != (name in parameters.sampled)
+        return prior.log_density(x, rest) + (np.log(x * rest if is_share else x) if is_renamed else 0)
+
     log_ratio = np.zeros(len(values["free"]))
-    for name, prior in changed.items():
-        at = values[name], values.get(f"1-{name}", values[name])
-        log_ratio += prior.log_density(*at) - parameters.sampled[name].log_density(*at)
+    for sign, own, other in (1, sampled, parameters.sampled), (-1, parameters.sampled, sampled):
+        log_ratio += sign * sum(log_density(name, prior) for name, prior in own.items() if prior != other.get(name))
     return special.softmax(log_ratio)
 
 
@@ -85,7 +104,7 @@ def under(solution: Solution, given: Priors) -> Solution:
     other = hierarchy.parameters
     changed = {name: prior for name, prior in other.priors.items() if prior != own.priors.get(name)}
     if other.supports == own.supports and set(changed) <= set(own.sampled) and (u := _draws(solution)) is not None:
-        weights = _weights(own, own.constrain(u), changed)
+        weights = _weights(own, own.constrain(u), other.sampled)
         if len(u) * (weights @ weights) < 1 / (LEAST_COSTLY_OVERLAP if own.whitened else LEAST_OVERLAP):
             order = np.argsort(weights, kind="stable")
             chosen = order[arrays.systematic_sample(weights[order], len(u))]
@@ -109,14 +128,16 @@ def _choices(solution: Solution) -> list[Priors]:
     ]
 
 
+def _given(solution: Solution, choice: Priors) -> Priors:
+    """A prior on tau takes the place of any on alpha and beta, which leaves mu to its default, or to a cure."""
+    given = solution.hierarchy.replacing(choice)
+    return given if set(choice) <= set(solution.parameters.sampled) else solution.revise(priors=given).cured_priors()
+
+
 def _alternatives(solution: Solution) -> dict[str, Solution]:
     found = {}
     for choice in _choices(solution):
-        # A prior on tau takes the place of any on alpha and beta, which leaves mu to its default, or to a cure.
-        given = solution.hierarchy.replacing(choice)
-        if not set(choice) <= set(solution.parameters.sampled):
-            given = solution.revise(priors=given).cured_priors()
-        other = under(solution, given)
+        other = under(solution, _given(solution, choice))
         other.source.tolerance = max(other.source.tolerance, TOLERANCE)
         also = [
             f"; {name} ~ {prior}"
@@ -127,19 +148,22 @@ def _alternatives(solution: Solution) -> dict[str, Solution]:
     return found
 
 
-def _headline_names(parameters: Parameters) -> list[str]:
+def _centres(parameters: Parameters) -> list[str]:
     return list(parameters.centres or parameters.coefficients)
 
 
-def _is_multiplied(solution: Solution) -> bool:
-    """A new group's mean time or amount is then judged by its effect, since exp makes a small change look large."""
-    return solution.layout.link.is_exponential and not solution.layout.counts_events
+def _of_new_group(solution: Solution) -> dict[str, Average]:
+    """A new group's mean time or amount is judged by its effect alone, since exp makes a small change look large."""
+    is_multiplied = solution.layout.link.is_exponential and not solution.layout.counts_events
+    found = means.of_new_group(solution, {})[0]
+    return {name: own for name, own in found.items() if not (name == "theta" and is_multiplied)}
 
 
-def _change(limits: np.ndarray) -> float:
-    """From limits with shape (priors, quantities, 2): the largest move, as a share of the narrowest interval."""
+def _change(solution: Solution, limits: np.ndarray) -> Change:
+    """From limits with shape (priors, quantities, 2), in which the centres come before the new group."""
     with np.errstate(all="ignore"):
-        return float(np.nanmax(np.ptp(limits, axis=0).max(axis=1) / np.diff(limits)[..., 0].min(axis=0), initial=0))
+        moves = np.ptp(limits, axis=0).max(axis=1) / np.diff(limits)[..., 0].min(axis=0)
+    return Change(*(float(np.nanmax(own, initial=0)) for own in np.split(moves, [len(_centres(solution.parameters))])))
 
 
 def _under_each_prior(solution: Solution) -> dict[str, Solution]:
@@ -152,56 +176,77 @@ def _headline(solution: Solution, names: list[str], probs: np.ndarray, scale: Sc
     return pd.concat([tables.population(solution, probs, scale, names), new]).iloc[:, :3]
 
 
-def _full_change(solution: Solution, probs: np.ndarray) -> float:
-    names, left_out = _headline_names(solution.parameters), ["new theta"] * _is_multiplied(solution)
-    found = [_headline(each, names, probs, None).drop(left_out) for each in _under_each_prior(solution).values()]
-    return _change(np.array([table[["lower", "upper"]] for table in found]))
+def _full_change(solution: Solution, probs: np.ndarray) -> Change:
+    names = _centres(solution.parameters)
+    rows = [*names, *map("new {}".format, _of_new_group(solution))]
+    found = [_headline(each, names, probs, None) for each in _under_each_prior(solution).values()]
+    return _change(solution, np.array([table.loc[rows, ["lower", "upper"]] for table in found]))
+
+
+def _share(change: float) -> str:
+    return f"{change:.0%} of" if change < 2 else f"{change:.2g} times"
 
 
 def sensitivity(solution: Solution, probs: np.ndarray, scale: Scale) -> Sensitivity:
     solution.require_spread("Prior sensitivity")
     solution.require_uncertainty("Prior sensitivity")
-    names = [*_headline_names(solution.parameters), *solution.parameters.spreads]
+    names = [*_centres(solution.parameters), *solution.parameters.spreads]
     found = {prior: _headline(each, names, probs, scale) for prior, each in _under_each_prior(solution).items()}
     table = pd.concat(found, names=["prior"]).swaplevel()
     table, change = table.loc[table.index.unique("parameter")], _full_change(solution, probs)
-    size = f"{change:.0%} of" if change < 2 else f"{change:.2g} times"
-    verdict = "drives the answer, so choose it with care" if change > MATERIAL_CHANGE else "makes little difference"
+    is_driven = max(change) > MATERIAL_CHANGE
+    verdict = "drives the answer, so choose it with care" if is_driven else "makes little difference"
     statement = (
-        f"The prior on the spread {verdict}: under other reasonable priors, the limits for the centre and for a new "
-        f"group move by up to {size} the interval's width."
+        f"The prior on the spread {verdict}: under other reasonable priors, a limit moves by up to "
+        f"{_share(change.new_group)} the interval's width for a new group, and {_share(change.centre)} it for "
+        f"{_centre_words(solution)}."
     )
-    return Sensitivity(table, change > MATERIAL_CHANGE, statement)
+    return Sensitivity(table, is_driven, statement)
 
 
-def _rough_change(solution: Solution) -> float:
-    """The same change from reweighted draws, or infinity if they cannot show it."""
-    parameters, points = solution.parameters, solution.drawn()
-    choices, probs = _choices(solution), ladder.interval(0.95)[[0, -1]]
-    if not all(name in parameters.sampled and parameters.supports[name] == (0, np.inf) for name in choices[0]):
-        return np.inf
-    draws = [solution.integrator.parameter(name, points) for name in _headline_names(parameters)]
-    new = [
-        own
-        for name, own in means.of_new_group(solution, {})[0].items()
-        if name != "theta" or not _is_multiplied(solution)
-    ]
-    draws += [drawing.draw(solution, own, points)[:, 0] for own in new]
-    weights = [_weights(parameters, points, choice) for choice in ({}, *choices)]
-    if not all(len(each) * (each @ each) < 2 for each in weights):
-        return np.inf
-    return _change(np.array([[arrays.weighted_quantiles(x, each, probs) for x in draws] for each in weights]))
+def _centre_words(solution: Solution) -> str:
+    return "the centre" if solution.parameters.centres else "the coefficients"
 
 
-def drives_answer(solution: Solution) -> bool:
-    """``sensitivity().prior_driven``, without its refits where a rough look shows that the prior hardly matters."""
-    if solution.is_fixed or not solution.hierarchy.pooling.has_spread:
-        return False
+def _is_clearly_small(solution: Solution) -> bool:
+    """Whether reweighted draws can show the change, and show it to be small."""
+    parameters, points, weights = solution.parameters, solution.drawn(), []
+    for choice in ({}, *_choices(solution)):
+        sampled = dict(parameters.sampled) | dict(choice)
+        if len(sampled) > len(parameters.sampled):
+            sampled = dict(solution.revise(priors=_given(solution, choice)).parameters.sampled)
+        # No weights can move draws to where the model's own prior allows none.
+        replaced = [name for name, prior in parameters.sampled.items() if prior != sampled.get(name)]
+        if any(parameters.supports[name] != parameters.ranges[name] for name in replaced):
+            return False
+        weights.append(_weights(parameters, points, sampled))
+        if not len(weights[-1]) * (weights[-1] @ weights[-1]) < 2:
+            return False
+    draws = [solution.integrator.parameter(name, points) for name in _centres(parameters)]
+    draws += [drawing.draw(solution, own, points)[:, 0] for own in _of_new_group(solution).values()]
+    probs = ladder.interval(0.95)[[0, -1]]
+    limits = [[arrays.weighted_quantiles(x, each, probs) for x in draws] for each in weights]
+    return max(_change(solution, np.array(limits))) < CLEARLY_SMALL
 
-    def decide() -> bool:
+
+def caution(solution: Solution) -> str | None:
+    """A warning if ``sensitivity().prior_driven``. It needs no refits where the prior clearly makes no difference."""
+
+    def measure() -> Change:
         with np.errstate(all="ignore"):
-            if _rough_change(solution) < CLEARLY_SMALL:
-                return False
-        return _full_change(solution, ladder.interval(0.95)) > MATERIAL_CHANGE
+            if _is_clearly_small(solution):
+                return Change(0, 0)
+        return _full_change(solution, ladder.interval(0.95))
 
-    return solution.cached("prior drives", decide)
+    if (
+        not solution.hierarchy.pooling.has_spread
+        or max(change := solution.cached("change", measure)) <= MATERIAL_CHANGE
+    ):
+        return None
+    reason = "because other reasonable priors on the spread give clearly different intervals"
+    if change.centre > MATERIAL_CHANGE:
+        return f"The prior drives the answer, {reason}. See sensitivity()."
+    return (
+        f"The prior drives the answer for a new group, {reason}. It matters less to {_centre_words(solution)}, "
+        f"where a limit moves by up to {_share(change.centre)} the interval's width. See sensitivity()."
+    )

@@ -656,7 +656,7 @@ class Posterior(Averages):
         Examples
         --------
         >>> hm.examples.eight_schools().exact().cautions()
-        ['The prior drives the answer, ...']
+        ['The prior drives the answer for a new group, ...']
         """
         return cautions.cautions(self.solution, thorough)
 

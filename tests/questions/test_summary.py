@@ -41,6 +41,26 @@ def test_the_prior_caution_follows_the_sensitivity(studies):
     assert not warned or studies < 40
 
 
+@pytest.mark.parametrize("name", ["rat_tumors", "pumps"])
+def test_draws_are_reweighted_to_priors_that_name_the_population_in_another_way(name):
+    model = getattr(hm.examples, name)().replace(priors="textbook")
+    other = model.replace(priors={"tau": hm.priors.HalfNormal(1)})
+    solution = model.exact().solution
+    points = solution.source.draw(40_000, np.random.default_rng(0))
+    weights = sensitivity._weights(solution.parameters, points, other.hierarchy.parameters.sampled)
+    for parameter, row in other.exact().population().loc[["mu", "tau"]].iterrows():
+        gaps = np.where(points[parameter] < row["median"], 0.5, -0.5)
+        assert abs(weights @ gaps) < 4 * np.sqrt(weights**2 @ gaps**2)
+
+
+@pytest.mark.parametrize(("name", "moves_centre"), [("eight_schools", False), ("pumps", True)])
+def test_a_warning_says_when_the_prior_drives_only_a_new_group(name, moves_centre, exacts):
+    limits = exacts[name].sensitivity().table.loc["mu", ["lower", "upper"]].to_numpy()
+    change, (caution,) = np.ptp(limits, axis=0).max() / np.diff(limits).min(), exacts[name].cautions()
+    assert (change > 0.25) == moves_centre
+    assert ("drives the answer for a new group" in caution) == (f"up to {change:.0%} of" in caution) == (change < 0.25)
+
+
 def test_the_summary_names_a_group_far_out_of_line():
     model = hm.beta_binomial(successes=[1, 2, 3] * 100 + [12], trials=[100] * 301)
     assert "Far out of line with the rest: group 300 (unusually high)." in said(model.exact())
