@@ -179,6 +179,20 @@ def misfit(true: str, fitted: str, scale: float, zeros: float = 0.0, by_arm: flo
     return make
 
 
+def ratings(groups: int, size: int, by_threshold: float) -> Maker:
+    """One arm's effect is so much greater at the last threshold than at the first."""
+
+    def make(rng: np.random.Generator) -> hm.Model:
+        rows = grouped(rng, groups, size, 1)
+        latent = (0.4 * rows.x + rows.b + rng.logistic(size=len(rows))).to_numpy()
+        cuts = outcomes.CUTS - np.outer(rows.arm == "b", np.linspace(0, by_threshold, len(outcomes.CUTS)))
+        return hm.multilevel(
+            rows.assign(y=(latent[:, None] > cuts).sum(axis=1)), "y ~ x + arm + (1 | g)", family="ordinal"
+        )
+
+    return make
+
+
 def visits(subjects: int, times: int, correlation: float, term: str = "(1 | g)") -> Maker:
     """A treatment that starts halfway, in half of the subjects."""
 
@@ -234,6 +248,7 @@ RIGHT: dict[str, Maker] = {
     "Censored Weibull, 200 pairs": pairs("weibull"),
     "Ordinal, 200 pairs": pairs("ordinal"),
     "Ordinal, 60 groups of 6": plain("ordinal", 60, 6, 0, 1),
+    "Ordinal, 9 groups of 8": ratings(9, 8, 0),
     "Beta-binomial with a covariate": rates("beta_binomial"),
     "Gamma-Poisson with a covariate": rates("gamma_poisson"),
     "Linear growth": growth,
@@ -256,6 +271,7 @@ WRONG: dict[str, tuple[Maker, str]] = {
     "Student-t rows with df 4, 300 rows": (misfit("student_t", "normal", 1), "heavy tails"),
     "Lognormal rows with sigma 0.5, 300 rows": (misfit("lognormal", "normal", 0.5), "skew"),
     "One arm's sd twice the other's, 300 rows": (misfit("normal", "normal", 1, by_arm=2), "variance by covariate"),
+    "A log odds ratio from 0 to 1.2 over the thresholds, 600 rows": (ratings(60, 10, 1.2), "proportional odds"),
     "30 studies chosen for significance": (studies(30, 0, chosen=True), "small-study effects"),
     "Observed control risk, 25 trials": (trials(True), "control risk as a covariate"),
     "Errors 30% too small, 1,000 tests": (portfolio(1.3), "stated errors"),

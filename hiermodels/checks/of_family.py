@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hiermodels.checks import extra_variation, extra_zeros, residuals
+from hiermodels.checks import extra_variation, extra_zeros, proportional_odds, residuals
 from hiermodels.checks.base import Check
 from hiermodels.data import calls
 from hiermodels.data.formula import editing
@@ -38,6 +38,8 @@ def check(solution: "Solution", layout: FormulaLayout, population: Mapping[str, 
     family, rows = layout.family, layout.design.rows
     if family.discrete:
         return _of_counts(solution, layout, population)
+    if family.is_ordered:
+        return proportional_odds.check(solution, layout)
     has_dependence = solution.hierarchy.pooling.has_spread or layout.occasions
     if not isinstance(family, Continuous) or rows.has_known_errors or not has_dependence:
         return []

@@ -5,8 +5,8 @@ from the posterior these are independent and standard normal, if the model is ri
 row gets a random place in its tail. Where residuals are correlated, a row's distribution is given the earlier ones.
 """
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -114,14 +114,20 @@ def _shape(layout: FormulaLayout, scores: np.ndarray, evened: np.ndarray) -> lis
     return [of_skew, Check("heavy tails", float(p_value), message, level=LEVEL)]
 
 
-def _main_effects(layout: FormulaLayout) -> Iterator[tuple[str, np.ndarray]]:
-    """Each that the scale's formula lacks, as it is written, and its columns."""
+class MainEffect(NamedTuple):
+    text: str
+    predictors: Collection[str]
+    columns: np.ndarray
+
+
+def main_effects(layout: FormulaLayout) -> Iterator[MainEffect]:
+    """Each that the formula of any scale lacks."""
     start, further = 0, layout.scheme.further.get(str(layout.family.scale), ())
     known = {name for term in further for name in term.predictors}
     for term in layout.scheme.fixed:
         columns, start = layout.design.columns[:, start : start + term.width], start + term.width
         if len(term.parts) == 1 and term.width and not known & set(term.predictors):
-            yield term.parts[0].variable.node.text, columns
+            yield MainEffect(term.parts[0].variable.node.text, term.predictors, columns)
 
 
 def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> tuple[list[Check], np.ndarray]:
@@ -130,7 +136,7 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
 
     sizes = special.ndtri((1 + stats.rankdata(np.abs(scores)) / (len(scores) + 1)) / 2)
     sizes, tests, log_scales = sizes - sizes.mean(), {}, {}
-    for text, columns in _main_effects(layout):
+    for text, _, columns in main_effects(layout):
         centred = columns[used] - columns[used].mean(axis=0)
         scaled = centred / (np.ptp(centred, axis=0) + 1e-300)
         slopes, _, rank, _ = np.linalg.lstsq(scaled, sizes)

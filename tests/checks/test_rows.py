@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import hiermodels as hm
 
@@ -18,6 +19,11 @@ def rows_with(outcome):
 
 MISFITS = {
     "extra zeros": ("poisson", "zero ~ 1", lambda rng, eta, _: rng.poisson(np.exp(eta)) * (rng.random(480) > 0.25)),
+    "proportional odds": (
+        "ordinal",
+        'is_above=data["y"].isin([',
+        lambda rng, eta, rows: np.digitize(eta + rng.logistic(0, 1 + (rows["arm"] == "b")), [0, 1, 2.5]),
+    ),
     "heavy tails": ("normal", 'family="student_t"', lambda rng, eta, _: eta + rng.standard_t(3, 480)),
     "skew": ("normal", 'family="lognormal"', lambda rng, eta, _: rng.lognormal(eta, 0.6)),
     "variance by covariate": (
@@ -53,6 +59,20 @@ def test_rows_from_the_model_pass(family):
     data = rows_with(lambda rng, eta, _: rng.normal(eta) if family == "normal" else rng.poisson(np.exp(eta - 1.5)))
     table = hm.multilevel(data, FORMULA, family=family).empirical_bayes().checks()
     assert {"normal": "skew", "poisson": "extra zeros"}[family] in table.index and not table["failed"].any()
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_the_test_of_proportional_odds_is_the_score_test_of_a_wider_model(link):
+    """With three categories and no spread, the wider model gives each arm its own two thresholds."""
+    counts = np.array([[60, 50, 40], [75, 20, 55]])
+    arm, y = np.divmod(np.arange(6).repeat(counts.ravel()), 3)
+    # Every group has the same rows, so the spread is zero.
+    data = pd.DataFrame({"arm": np.tile(arm, 2), "y": np.tile(y, 2), "g": np.arange(2).repeat(len(y))})
+    fitted = hm.multilevel(data, "y ~ arm + (1 | g)", family="ordinal", link=link).empirical_bayes()
+    expected = fitted.means(by="arm")["median"].to_numpy().reshape(2, 3) * counts.sum(axis=1, keepdims=True)
+    # Against a saturated model, the score statistic is Pearson's.
+    pearson = 2 * ((counts - expected) ** 2 / expected).sum()
+    assert stats.chi2.isf(fitted.checks().loc["proportional odds", "p_value"], 1) == pytest.approx(pearson, rel=0.02)
 
 
 def test_positive_rows_with_many_zeros_are_given_a_hurdle():
