@@ -27,13 +27,21 @@ from hiermodels.maths.tabulated import DEPTH, HALVINGS, KNEE_WIDTH, LEAST_WIDTH
 SUM_DEPTH = 10.0
 NODES = 24
 NARROW = 0.33
-HERMITE_NODES, _weights = special.roots_hermitenorm(9)
-HERMITE_WEIGHTS = _weights * np.exp(HERMITE_NODES**2 / 2)
+# A normal that is itself narrow needs fewer nodes: two, and one more for each tenth of a unit in its sd.
+FEWEST_HERMITE, MOST_HERMITE, HERMITE_NODES_A_UNIT = 4, 9, 10
+HERMITE_NODES, HERMITE_WEIGHTS = np.zeros((2, MOST_HERMITE + 1, MOST_HERMITE))
+for _count in range(FEWEST_HERMITE, MOST_HERMITE + 1):
+    _nodes, _weights = special.roots_hermitenorm(_count)
+    HERMITE_NODES[_count, :_count], HERMITE_WEIGHTS[_count, :_count] = _nodes, _weights * np.exp(_nodes**2 / 2)
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 # Positions in the kernel's first input, in which the free coordinates come last.
 TAU, SIGMA, LOG_SLAB, LOG_NULL, FIRST_FREE = range(5)
 INPUTS = "groups", "columns", "ladder", "pieces", "anchors", "piece_at_step", "within", "row_count", "priors"
+
+
+# These helpers make no arrays, so they need not count references to those that they are given.
+_jitable = register_jitable(**JIT, fastmath={"contract"}, _nrt=False)
 
 
 class _Integrand(NamedTuple):
@@ -64,7 +72,7 @@ class _SinhNodes(NamedTuple):
     step: float
 
 
-@register_jitable(**JIT)
+@_jitable
 def _log_integrand(f: _Integrand, z: float) -> float:
     x, last = f.centre + f.spread * z, len(f.piece_at_step) - 1
     step = (x - f.anchors[0]) * ((last - 1) / (f.anchors[-1] - f.anchors[0])) + 1
@@ -75,7 +83,7 @@ def _log_integrand(f: _Integrand, z: float) -> float:
     return total - z * z / 2
 
 
-@register_jitable(**JIT)
+@_jitable
 def _mode(f: _Integrand) -> tuple[float, ...]:
     """The mode in z, the curvature there, and the gradient there of the log likelihood alone."""
     pieces, anchors, _, group, centre, spread = f
@@ -101,7 +109,7 @@ def _mode(f: _Integrand) -> tuple[float, ...]:
     return z, 1 + curvature, gradient
 
 
-@register_jitable(**JIT)
+@_jitable
 def _sinh_nodes(f: _Integrand, mode: float, peak: float, sd: float) -> _SinhNodes:
     """They span the range in which the integrand is within ``DEPTH`` of its peak."""
     low = high = mode
@@ -122,18 +130,21 @@ def _sinh_nodes(f: _Integrand, mode: float, peak: float, sd: float) -> _SinhNode
     return _SinhNodes(knee, width, first + step / 2, step)
 
 
-@register_jitable(**JIT)
+@_jitable
 def _tabulated_integral(f: _Integrand) -> _Integral:
     mode, curvature, gradient = _mode(f)
     peak, scale = _log_integrand(f, mode), 1 / np.sqrt(curvature)
-    narrow, knee, width, exp_u, growth = f.spread * scale < NARROW, 0.0, 0.0, 1.0, 1.0
+    needed = 3 + HERMITE_NODES_A_UNIT * f.spread
+    narrow = needed < MOST_HERMITE + 1 or f.spread * scale < NARROW
+    count = max(int(needed), FEWEST_HERMITE) if needed < MOST_HERMITE else MOST_HERMITE if narrow else NODES
+    knee, width, exp_u, growth = 0.0, 0.0, 1.0, 1.0
     if not narrow:
         knee, width, first, step = _sinh_nodes(f, mode, peak, scale)
         exp_u, growth, scale = np.exp(first), np.exp(step), step * width
     mass = mean = square = 0.0
-    for node in range(len(HERMITE_NODES) if narrow else NODES):
+    for node in range(count):
         if narrow:
-            z, weight = mode + scale * HERMITE_NODES[node], HERMITE_WEIGHTS[node]
+            z, weight = mode + scale * HERMITE_NODES[count, node], HERMITE_WEIGHTS[count, node]
         else:
             z, weight = knee + width * (exp_u - 1 / exp_u) / 2, (exp_u + 1 / exp_u) / 2
             exp_u *= growth
@@ -144,7 +155,7 @@ def _tabulated_integral(f: _Integrand) -> _Integral:
     return _Integral(peak + np.log(mass * scale) - LOG_ROOT_TWO_PI, by_centre, square / mass - 1)
 
 
-@register_jitable(**JIT)
+@_jitable
 def _normal_integral(ceiling: float, centre: float, spread: float) -> _Integral:
     precision = 1 / (1 + spread * spread)
     by_centre = -centre * precision
@@ -152,7 +163,7 @@ def _normal_integral(ceiling: float, centre: float, spread: float) -> _Integral:
     return _Integral(log_value, by_centre, spread * spread * (by_centre * by_centre - precision))
 
 
-@register_jitable(**JIT)
+@_jitable
 def _add_scores(table: np.ndarray, x: np.ndarray, scale: float, gradient: np.ndarray) -> tuple[float, float]:
     """Of rows like those of ``CoefficientPriors.table``, over ``scale``: the log density, and its derivative in the log
     of that scale, both without the normalising constants. The other derivatives are added to ``gradient``.
