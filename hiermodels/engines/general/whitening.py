@@ -182,9 +182,9 @@ class Whitening:
         self._targets: list[np.ndarray] = []
         if linearised:
             slopes = self._linearised(assembly, usual)
-            self._assembly = Affine.of(slopes[:, 1:], slopes[:, 0])
+            self._slopes, self._constants = slopes[:, 1:], slopes[:, 0]
             return
-        self._assembly = Affine.of(assembly[:, 1:], assembly[:, [0]].toarray()[:, 0])
+        self._slopes, self._constants = assembly[:, 1:], assembly[:, [0]].toarray()[:, 0]
         self._pairs = {length: np.tril_indices(length) for length in set(map(len, below))}
         for rows in (rows.astype(int) for rows in below):
             first, second = self._pairs[len(rows)]
@@ -253,7 +253,8 @@ class Whitening:
 
     def _factor(self, spreads: np.ndarray) -> np.ndarray:
         """With points along the last axis."""
-        factor = np.ascontiguousarray(self._assembly(self._precisions(spreads)).T)
+        factor = self._slopes @ self._precisions(spreads).T
+        factor += self._constants[:, None]
         if not self._targets:
             factor[:-1] /= np.repeat(np.sqrt(factor[self.starts[:-1]]), np.diff(self.starts), axis=0)
         for diagonal, end, targets in zip(self.starts, self.starts[1:], self._targets, strict=False):
@@ -301,7 +302,7 @@ class Whitening:
             self.layout, self.noise
         )
         maps = {
-            "matrix": self._assembly,
+            "matrix": Affine.of(self._slopes, self._constants),
             "spread_change": self.spread_change,
             "along_stretch": Affine.of(self.stretch),
             "stretch": Affine.of(self.stretch.T),

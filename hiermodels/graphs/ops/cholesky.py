@@ -11,28 +11,72 @@ from typing import Any
 
 import numpy as np
 from numba import uint64
+from numba.extending import register_jitable
 
-from hiermodels.graphs.ops.loop import NUMBER, ArrayLoop
+from hiermodels.graphs.ops.loop import ANY_ORDER, NUMBER, ArrayLoop
+
+# The helpers' sums may be taken in any order. Unsigned positions spare them the check for one that counts from the end.
+_jitable = register_jitable(**ANY_ORDER, _nrt=False)
+ONE = np.uint64(1)
+
+
+@_jitable
+def _factorise(factor: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> float:
+    """In place. It returns log det L."""
+    log_determinant, update = 0.0, uint64(0)
+    for j in range(len(starts) - 1):
+        diagonal, end = uint64(int(starts[j])), uint64(int(starts[j + 1]))
+        factor[diagonal] = pivot = math.sqrt(factor[diagonal])
+        log_determinant, inverse = log_determinant + math.log(pivot), 1 / pivot
+        for a in range(diagonal + ONE, end):
+            factor[a] *= inverse
+        for a in range(diagonal + ONE, end if len(targets) else diagonal):
+            entry = factor[a]
+            for b in range(diagonal + ONE, a + ONE):
+                factor[uint64(int(targets[update]))] -= entry * factor[b]
+                update += ONE
+    return log_determinant
+
+
+@_jitable
+def _solve(x: np.ndarray, factor: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
+    """From z to x, in place."""
+    for j in range(len(x) - 1, -1, -1):
+        first, last, known = uint64(int(starts[j])), uint64(int(starts[j + 1])) - ONE, 0.0
+        for k in range(first + ONE, last):
+            known += factor[k] * x[uint64(int(rows[k]))]
+        x[j] = (x[j] + factor[last] - known) / factor[first]
 
 
 def _whiten(matrix: np.ndarray, z: np.ndarray, starts: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> Any:
-    factor, x, log_determinant, update = matrix.copy(), np.empty(len(z)), np.zeros(1), uint64(0)
-    for j in range(len(z)):
-        diagonal, end = uint64(int(starts[j])), uint64(int(starts[j + 1]))
-        factor[diagonal] = pivot = math.sqrt(factor[diagonal])
-        log_determinant[0] += math.log(pivot)
-        for a in range(diagonal + uint64(1), end):
-            factor[a] = entry = factor[a] / pivot
-            for b in range(diagonal + uint64(1), a + uint64(1) if len(targets) else diagonal):
-                factor[uint64(int(targets[update]))] -= entry * factor[b]
-                update += uint64(1)
-    for j in range(len(z) - 1, -1, -1):
-        first, last = int(starts[j]), int(starts[j + 1]) - 1
-        remainder = z[j] + factor[last]
-        for k in range(first + 1, last):
-            remainder -= factor[k] * x[int(rows[k])]
-        x[j] = remainder / factor[first]
+    factor, x, log_determinant = matrix.copy(), z.copy(), np.zeros(1)
+    log_determinant[0] = _factorise(factor, starts, targets)
+    _solve(x, factor, starts, rows)
     return x, log_determinant, factor
+
+
+@_jitable
+def _factorise_gradient(gradient: np.ndarray, factor: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> None:
+    """From that with respect to the factor to that with respect to the matrix, in place."""
+    first_update = len(targets)
+    for j in range(len(starts) - 2, -1, -1):
+        diagonal, end = uint64(int(starts[j])), uint64(int(starts[j + 1]))
+        below = int(starts[j + 1] - starts[j]) - 1
+        first_update -= below * (below + 1) // 2
+        update = uint64(first_update)
+        for a in range(diagonal + ONE, end if len(targets) else diagonal):
+            total, entry = 0.0, factor[a]
+            for b in range(diagonal + ONE, a + ONE):
+                of_target = gradient[uint64(int(targets[update]))]
+                total += of_target * factor[b]
+                gradient[b] -= of_target * entry
+                update += ONE
+            gradient[a] -= total
+        inverse, total = 1 / factor[diagonal], 0.0
+        for a in range(diagonal + ONE, end):
+            gradient[a] *= inverse
+            total += gradient[a] * factor[a]
+        gradient[diagonal] = (gradient[diagonal] - total) * inverse / 2
 
 
 def _whiten_gradient(
@@ -44,34 +88,17 @@ def _whiten_gradient(
     rows: np.ndarray,
     targets: np.ndarray,
 ) -> Any:
-    """The same steps in reverse. ``gradient`` is with respect to the factor at first, and to the matrix in the end."""
+    """The same steps in reverse."""
     gradient, of_z = np.zeros(len(factor)), of_x.copy()
     for j in range(len(x)):
-        first, last = int(starts[j]), int(starts[j + 1]) - 1
+        first, last = uint64(int(starts[j])), uint64(int(starts[j + 1])) - ONE
         of_z[j] = gradient[last] = share = of_z[j] / factor[first]
         gradient[first] = of_log_determinant[0] / factor[first] - share * x[j]
-        for k in range(first + 1, last):
-            of_z[int(rows[k])] -= share * factor[k]
-            gradient[k] = -share * x[int(rows[k])]
-
-    first_update = len(targets)
-    for j in range(len(x) - 1, -1, -1):
-        diagonal, end = uint64(int(starts[j])), uint64(int(starts[j + 1]))
-        below = int(starts[j + 1] - starts[j]) - 1
-        first_update -= below * (below + 1) // 2
-        update = uint64(first_update)
-        for a in range(diagonal + uint64(1), end if len(targets) else diagonal):
-            total = 0.0
-            for b in range(diagonal + uint64(1), a + uint64(1)):
-                of_target = gradient[uint64(int(targets[update]))]
-                total += of_target * factor[b]
-                gradient[b] -= of_target * factor[a]
-                update += uint64(1)
-            gradient[a] -= total
-        for a in range(diagonal + uint64(1), end):
-            gradient[a] /= factor[diagonal]
-            gradient[diagonal] -= gradient[a] * factor[a]
-        gradient[diagonal] /= 2 * factor[diagonal]
+        for k in range(first + ONE, last):
+            row = uint64(int(rows[k]))
+            of_z[row] -= share * factor[k]
+            gradient[k] = -share * x[row]
+    _factorise_gradient(gradient, factor, starts, targets)
     return gradient, of_z
 
 
