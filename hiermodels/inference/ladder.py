@@ -34,11 +34,19 @@ def five(summary: np.ndarray) -> dict[str, np.ndarray]:
 
 def of_draws(draws: np.ndarray, probs: np.ndarray, exists: np.ndarray, method: str = "linear") -> np.ndarray:
     """Quantiles, then mean and sd where they exist. The first axis runs over draws."""
-    with np.errstate(all="ignore"):
-        moments = np.where(exists, [draws.mean(axis=0), draws.std(axis=0, ddof=1)], np.nan)
+    columns = draws.reshape(len(draws), -1)
+
+    def part(some: slice) -> np.ndarray:
         # Sorting rows that lie together in memory is several times quicker than selecting within columns.
-        ordered = np.sort(np.ascontiguousarray(draws.T), axis=-1)
-        return np.concatenate([np.quantile(ordered, probs, axis=-1, method=method), moments])  # type: ignore[call-overload]
+        ordered = np.sort(np.ascontiguousarray(columns[:, some].T), axis=-1)
+        quantiles = np.quantile(ordered, probs, axis=-1, method=method)  # type: ignore[call-overload]
+        return np.vstack([quantiles, ordered.mean(axis=-1), ordered.std(axis=-1, ddof=1)])
+
+    found = arrays.in_chunks(part, max(columns.shape[1], 1), len(draws), axis=1).reshape(
+        len(probs) + 2, *draws.shape[1:]
+    )
+    found[-2:] = np.where(exists, found[-2:], np.nan)
+    return found
 
 
 def _climb(source: Source, count: int, step: Step, coupled: bool = False) -> np.ndarray:
