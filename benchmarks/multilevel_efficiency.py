@@ -135,6 +135,10 @@ def _cell(result: Result | None) -> str:
     return f"{rate} ({', '.join(notes)})" if notes else rate
 
 
+def _our_cell(result: Result, divergences: list[int]) -> str:
+    return _cell(result) + f" ({sum(divergences)} divergences)" * any(divergences)
+
+
 def _ratio(ours: Result, best: Result) -> str:
     if np.isnan(ours.rate) or (np.isnan(best.rate) and not best.bound):
         return "–"
@@ -152,11 +156,11 @@ def _row(case: Case, limit: float) -> list[str]:
         print(case.name, name, *zip(FORMS, results, strict=True), file=sys.stderr)
         theirs[name] = _better(results)
     cells = [_cell(theirs.get(name)) for name in PEERS]
-    return [case.title, _cell(ours), str(sum(divergences)), *cells, _ratio(ours, _better(list(theirs.values())))]
+    return [case.title, _our_cell(ours, divergences), *cells, _ratio(ours, _better(list(theirs.values())))]
 
 
 def table(cases: list[Case], choice: Choice) -> Iterator[list[str]]:
-    yield ["Data (rows)", "hiermodels", "Our divergences", *PEERS, "Over the best peer"]
+    yield ["Data (rows)", "hiermodels", *PEERS, "Over the best peer"]
     for case in cases:
         yield from choice.rows(case.title, lambda case=case: [_row(case, choice.limit)])
 
@@ -182,10 +186,10 @@ def _family_row(case: Case, limit: float) -> list[str]:
     reference, divergences = _reference(case), []
     ours = _measure(_ours(case, divergences), reference, limit)
     theirs = _measure(_joint_graph(case, list({name for name, _ in reference.quantiles})), reference, limit)
-    return [case.title, _cell(ours), str(sum(divergences)), _cell(theirs), _ratio(ours, theirs)]
+    return [case.title, _our_cell(ours, divergences), _cell(theirs), _ratio(ours, theirs)]
 
 
 def against_the_joint_graph(cases: list[Case], choice: Choice) -> Iterator[list[str]]:
-    yield ["Data (rows)", "hiermodels", "Our divergences", "PyMC", "Over PyMC"]
+    yield ["Data (rows)", "hiermodels", "PyMC", "Over PyMC"]
     for case in cases:
         yield from choice.rows(case.title, lambda case=case: [_family_row(case, choice.limit)])

@@ -2,6 +2,11 @@
 
 A row is left out only where its label and its numbers both prove it. Where one of them alone says so, the table is
 refused until ``totals=`` settles it. ``total_words`` judges the labels, and ``sums`` the numbers.
+
+The word may be in any text column, or in a frame's index. The other rows may be the whole table, the run above or
+below, or the rows with the same keys, as with F, M and Total in each county. A pooled estimate is an
+inverse-variance mean under any heterogeneity. A word that is also a name, such as "Average", is kept with a note if its
+row is no sum.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

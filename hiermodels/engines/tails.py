@@ -2,6 +2,11 @@
 
 In logarithms of the hyperparameters, the log of the likelihood, of each prior and of each reported quantity is
 asymptotically linear between a few directions, the rays. An integral is finite exactly when it decays along each.
+Each prior declares its power at both ends of its range, and each model gives the likelihood's power along each ray.
+Adding k times a quantity's power says whether its k-th moment exists.
+
+For example, let tau grow under a flat prior, with J estimates. The likelihood has the power 1 − J, and the prior's mass
+the power 1. Their sum is negative from three groups. The mean of tau adds 1, and so needs four.
 """
 
 from collections.abc import Mapping

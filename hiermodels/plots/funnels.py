@@ -91,6 +91,11 @@ def funnel(
     about the rest of the model; for counts, the plot has observed over expected events, against those expected. Tiny
     groups may lie off the scale, and are drawn as triangles at its edge.
 
+    An outlier is judged by the other groups alone, so among few groups it can lie inside limits that it has itself
+    widened. About a target, a count is past a limit if its mid-p tail probability is smaller. In a multilevel binomial
+    model a group's rows are taken to share its mean risk, which makes the limits slightly wide; the lines are drawn for
+    the overall risk. A slope in a model of counts has no estimate of its own, so use ``effects`` for that.
+
     Parameters
     ----------
     posterior
