@@ -1,4 +1,9 @@
-"""Finding the header among a file's first rows, and the data between it and any footnotes."""
+"""Finding the header among a file's first rows, and the data between it and any footnotes.
+
+If only one column is wanted, the header is the fullest row that has it. Text below the table is a footnote if an empty
+row sets it apart, or if it reads as one: "Source:", "Note:", "*", "---" or a sentence. A last line with only a name is
+a group whose numbers are missing.
+"""
 
 import itertools
 import re

@@ -364,6 +364,9 @@ class Posterior(Averages):
     ) -> pd.DataFrame:
         """The probability that each group's effect is above a threshold.
 
+        Where ``fdr`` is withheld, ``attrs["fdr_withheld"]`` has the reason. The shape that is checked is that of the
+        effect asked about.
+
         Parameters
         ----------
         threshold
@@ -407,6 +410,9 @@ class Posterior(Averages):
         time: Any = None,
     ) -> pd.DataFrame:
         """Each group's rank, where 1 is the highest. A group with no data gets none.
+
+        Under complete pooling every rank is equally likely. Past 40,000 groups, ranks in the middle of the table are
+        rounded, by at most the number of groups over 40,000.
 
         Parameters
         ----------
@@ -524,6 +530,10 @@ class Posterior(Averages):
 
     def outliers(self, parameter: str | None = None, *, fdr: float = 0.05, time: Any = None) -> pd.DataFrame:
         """How surprising each group's data are, given all the other groups.
+
+        It needs a fit or an exact posterior, as do ``loo``, ``sensitivity`` and ``joint_test``. For growth, the test of
+        the whole line has no one-sided tails. For counts, a tail is exact for an intercept with Poisson rows or equal
+        risks, and otherwise matches the total's mean and variance.
 
         Parameters
         ----------
@@ -745,6 +755,9 @@ class Posterior(Averages):
         unit: str | None = None,
     ) -> Path:
         """Write one HTML file, which works offline, with the findings, plots, tables and checks.
+
+        Only the factor with the most levels is tested for outliers. Without JavaScript, the page lists the groups of
+        ``summary()``.
 
         Parameters
         ----------

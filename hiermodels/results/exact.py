@@ -169,6 +169,9 @@ class Exact(Direct):
     def error(self) -> float:
         """The estimated error of the hyperparameters' quantiles, as a share of their 95% intervals' width.
 
+        Growth can miss its target under a prior with a very sharp spike or a very heavy tail, such as ``Gamma(0.1, b)``
+        on a spread.
+
         Examples
         --------
         >>> hm.examples.eight_schools().exact().error < 1e-4
