@@ -56,24 +56,31 @@ def _mean_scores(solution: "Solution", family: Family) -> tuple[np.ndarray, np.n
     return scores, information
 
 
-def _p_value(fitted: np.ndarray, columns: np.ndarray, scores: np.ndarray, information: np.ndarray) -> float:
-    """The model has a shift by each ``fitted`` column, and one stretch and bend. The ``columns`` get their own."""
-    others = range(1, scores.shape[1])
-    known = [(0, fitted), *((move, np.ones((len(columns), 1))) for move in others)]
-    blocks = [*known, *((move, (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)) for move in others)]
-    total = np.concatenate([scores[:, move] @ x for move, x in blocks])
-    covariance = np.block([[(information[:, a, b] * x.T) @ z for b, z in blocks] for a, x in blocks])
-    size = sum(x.shape[1] for _, x in known)
-    explained = covariance[size:, :size] @ np.linalg.pinv(covariance[:size, :size], hermitian=True)
-    left = covariance[size:, size:] - explained @ covariance[:size, size:]
-    score = total[size:] - explained @ total[:size]
+def _totals(columns: np.ndarray, scores: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The score for each move times each column, and their covariance. The first column is the intercept."""
+    x, moves = columns - columns.mean(axis=0), range(scores.shape[1])
+    x /= x.std(axis=0) + 1e-300
+    x[:, 0] = 1
+    return scores.T @ x, np.block([[(information[:, a, b] * x.T) @ x for b in moves] for a in moves])
+
+
+def _p_value(totals: np.ndarray, covariance: np.ndarray, tested: slice) -> float:
+    """The model has a shift by every column, and one stretch and bend. The ``tested`` columns get their own."""
+    places = np.arange(totals.size).reshape(totals.shape)
+    known, added = np.union1d(places[0], places[:, 0]), places[1:, tested].ravel()
+    explained = covariance[np.ix_(added, known)] @ np.linalg.pinv(covariance[np.ix_(known, known)], hermitian=True)
+    left = covariance[np.ix_(added, added)] - explained @ covariance[np.ix_(known, added)]
+    score = totals.flat[added] - explained @ totals.flat[known]
     solved, _, rank, _ = np.linalg.lstsq(left, score, 1e-9)
-    is_harmless = not rank or score @ solved < HARMLESS**2 * information[:, 0, 0].sum()
+    is_harmless = not rank or score @ solved < HARMLESS**2 * covariance[0, 0]
     return 1.0 if is_harmless else float(special.chdtrc(rank, score @ solved))
 
 
 def _call(layout: FormulaLayout) -> str:
-    """A model of whether a row is above the threshold nearest the median."""
+    """A model of whether a row is above the threshold nearest the median.
+
+    It takes the rows that were fitted, since in the user's table a missing outcome would count as below.
+    """
     rows, family = layout.design.rows, layout.family
     positions = family.coded(layout.outcome, None)[0]
     first = int(np.clip(np.ceil(np.median(positions)), positions.min() + 1, positions.max()))
@@ -82,15 +89,15 @@ def _call(layout: FormulaLayout) -> str:
     call = calls.with_formula(
         editing.with_outcome(rows.formula, "is_above"), **family.options | {"family": "binomial"}, **rows.keywords
     )
-    return call.replace("(data,", f"(data.assign(is_above=data[{name}].isin({higher})),", 1)
+    return call.replace("(data,", f"(model.data.assign(is_above=model.data[{name}].isin({higher})),", 1)
 
 
 def check(solution: "Solution", layout: FormulaLayout) -> list[Check]:
     terms = {term.text: term for term in main_effects(layout)}
     if not terms or len(np.unique(layout.outcome)) < 3:
         return []
-    fitted, scores = np.linalg.qr(layout.design.columns)[0], _mean_scores(solution, layout.family)
-    p_value, failed = bonferroni({text: _p_value(fitted, term.columns, *scores) for text, term in terms.items()})
+    totals = _totals(layout.design.columns, *_mean_scores(solution, layout.family))
+    p_value, failed = bonferroni({text: _p_value(*totals, term.places) for text, term in terms.items()})
     message = (
         f"The effect of {' and that of '.join(failed)} is not the same at every threshold of {layout.outcome_name}, "
         "as the model supposes. The coefficient is an average, and the chances of single categories are off. Fit each "

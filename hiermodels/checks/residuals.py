@@ -115,9 +115,11 @@ def _shape(layout: FormulaLayout, scores: np.ndarray, evened: np.ndarray) -> lis
 
 
 class MainEffect(NamedTuple):
+    """A term as it is written, the data's columns that it uses, and where its own lie in the design."""
+
     text: str
     predictors: Collection[str]
-    columns: np.ndarray
+    places: slice
 
 
 def main_effects(layout: FormulaLayout) -> Iterator[MainEffect]:
@@ -125,9 +127,9 @@ def main_effects(layout: FormulaLayout) -> Iterator[MainEffect]:
     start, further = 0, layout.scheme.further.get(str(layout.family.scale), ())
     known = {name for term in further for name in term.predictors}
     for term in layout.scheme.fixed:
-        columns, start = layout.design.columns[:, start : start + term.width], start + term.width
+        places, start = slice(start, start + term.width), start + term.width
         if len(term.parts) == 1 and term.width and not known & set(term.predictors):
-            yield MainEffect(term.parts[0].variable.node.text, term.predictors, columns)
+            yield MainEffect(term.parts[0].variable.node.text, term.predictors, places)
 
 
 def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -> tuple[list[Check], np.ndarray]:
@@ -136,8 +138,9 @@ def _by_covariate(layout: FormulaLayout, scores: np.ndarray, used: np.ndarray) -
 
     sizes = special.ndtri((1 + stats.rankdata(np.abs(scores)) / (len(scores) + 1)) / 2)
     sizes, tests, log_scales = sizes - sizes.mean(), {}, {}
-    for text, _, columns in main_effects(layout):
-        centred = columns[used] - columns[used].mean(axis=0)
+    for text, _, places in main_effects(layout):
+        columns = layout.design.columns[used, places]
+        centred = columns - columns.mean(axis=0)
         scaled = centred / (np.ptp(centred, axis=0) + 1e-300)
         slopes, _, rank, _ = np.linalg.lstsq(scaled, sizes)
         fitted = scaled @ slopes

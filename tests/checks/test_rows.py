@@ -21,7 +21,7 @@ MISFITS = {
     "extra zeros": ("poisson", "zero ~ 1", lambda rng, eta, _: rng.poisson(np.exp(eta)) * (rng.random(480) > 0.25)),
     "proportional odds": (
         "ordinal",
-        'is_above=data["y"].isin([',
+        'is_above=model.data["y"].isin([',
         lambda rng, eta, rows: np.digitize(eta + rng.logistic(0, 1 + (rows["arm"] == "b")), [0, 1, 2.5]),
     ),
     "heavy tails": ("normal", 'family="student_t"', lambda rng, eta, _: eta + rng.standard_t(3, 480)),
@@ -43,12 +43,13 @@ MISFITS = {
 def test_a_misfit_is_found_and_its_cure_passes(name):
     family, cure, outcome = MISFITS[name]
     data = rows_with(outcome)
-    failed, message = (
-        hm.multilevel(data, FORMULA, family=family).empirical_bayes().checks().loc[name, ["failed", "message"]]
-    )
+    model = hm.multilevel(data, FORMULA, family=family)
+    failed, message = model.empirical_bayes().checks().loc[name, ["failed", "message"]]
     assert failed and cure in message
     if "hm.multilevel" in message:
-        cured = eval(message[message.index("hm.multilevel") :].removesuffix("."), {"hm": hm, "data": data})
+        cured = eval(
+            message[message.index("hm.multilevel") :].removesuffix("."), {"hm": hm, "data": data, "model": model}
+        )
     else:
         cured = hm.multilevel(data, message.split("formula '")[1].split("'")[0])
     assert not cured.empirical_bayes().checks()["failed"].any()
