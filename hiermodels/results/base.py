@@ -666,7 +666,7 @@ class Posterior(Averages):
         Examples
         --------
         >>> hm.examples.eight_schools().exact().cautions()
-        ['The prior drives the answer for a new group, ...']
+        ["The prior drives the answer for a new group, ..."]
         """
         return cautions.cautions(self.solution, thorough)
 
